@@ -1,0 +1,1 @@
+"""From a bead z-stack to a spline PSF."""

@@ -1,0 +1,86 @@
+"""Registered beads, averaged into one smooth spline."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from napari_oriencode.psf.spline import PSF, basis, interpolating
+
+_KNOT_SPACING_NM = 50.0
+_MARGIN_PX = 4
+
+
+@dataclass(frozen=True)
+class BeadImages:
+    """`light` is (beads, slices, side, side), less the background; `photons` is (beads, slices).
+
+    In slice k a bead is at `offset_nm` (beads, 3) from the window's middle and from `stage_nm[k]`.
+    """
+
+    light: Tensor
+    background: Tensor
+    photons: Tensor
+    offset_nm: Tensor
+    stage_nm: Tensor
+    pixel_size_nm: float
+
+    @property
+    def z_nm(self) -> Tensor:
+        return self.stage_nm + self.offset_nm[:, 2:]
+
+    def only(self, chosen: Tensor) -> "BeadImages":
+        per_bead = self.light, self.background, self.photons, self.offset_nm
+        light, background, photons, offset_nm = (values[chosen] for values in per_bead)
+        return BeadImages(light, background, photons, offset_nm, self.stage_nm, self.pixel_size_nm)
+
+
+def average(beads: BeadImages, bead_diameter_nm: float = 0.0) -> PSF:
+    """The spline that best explains all the beads, each at its own position and brightness."""
+    z_nm = beads.z_nm
+    step = max(_KNOT_SPACING_NM, float((beads.stage_nm[1] - beads.stage_nm[0]).abs()))
+    low, high = float(z_nm.amin(1).median()), float(z_nm.amax(1).median())
+    intervals = max(math.floor((high - low) / step + 1e-3), 1)
+    step = (high - low) / intervals
+    knots = low + step * torch.arange(-1, intervals + 2, device=z_nm.device)
+
+    # Shot noise makes a bead's weight its brightness: both sides are divided by the root of that.
+    root = beads.photons.sqrt()
+    inside = (z_nm >= low - 1) & (z_nm <= high + 1)
+    design = basis((z_nm[inside][:, None] - knots) / step) * root[inside][:, None]
+    images = _recentred(beads, bead_diameter_nm)[inside] / root[inside][:, None, None]
+    planes = _smoothing_fit(design, images.flatten(1)).unflatten(1, images.shape[1:])
+    return PSF(interpolating(planes, (1, 2)), beads.pixel_size_nm, low - step, step)
+
+
+def _recentred(beads: BeadImages, bead_diameter_nm: float) -> Tensor:
+    """Each bead moved to the middle, and sharpened to a point source, in Fourier space."""
+    side = beads.light.shape[-1]
+    identity = torch.eye(side, device=beads.light.device)
+    spectrum = torch.fft.rfft(F.pad(identity, (_MARGIN_PX, _MARGIN_PX), mode="reflect"))
+    padded = side + 2 * _MARGIN_PX
+    radians_per_nm = 2 * math.pi * torch.fft.rfftfreq(padded, beads.pixel_size_nm, device=identity.device)
+    # A uniform ball has a variance of d²/20 along each axis. Past the resolution limit is only noise.
+    sharpen = torch.exp(bead_diameter_nm**2 / 40 * radians_per_nm.clamp(max=2 * math.pi / 250) ** 2)
+    shift = torch.exp(1j * radians_per_nm * beads.offset_nm[:, :2, None, None])
+    along: Tensor = torch.fft.irfft(spectrum * sharpen * shift, padded)[..., _MARGIN_PX:-_MARGIN_PX]
+    return along[:, 1:].mT @ beads.light @ along[:, :1]
+
+
+def _smoothing_fit(design: Tensor, data: Tensor) -> Tensor:
+    """Least squares with a penalty on roughness along z, as strong as cross-validation asks."""
+    gram, moments = (design.T @ design).cpu().double(), (design.T @ data).cpu().double()
+    total = data.square().sum(1).cpu().double().sum()
+    rough = torch.diff(torch.eye(len(gram), dtype=gram.dtype), n=3, dim=0)
+    penalty = rough.T @ rough * gram.diagonal().mean()
+
+    def solve(strength: float) -> tuple[float, Tensor]:
+        inverse = torch.linalg.inv(gram + strength * penalty)
+        planes = inverse @ moments
+        residual = total - (planes * (2 * moments - gram @ planes)).sum()
+        return float(residual / (len(design) - (inverse @ gram).trace()) ** 2), planes
+
+    _, best = min((solve(10 ** (power / 2)) for power in range(-4, 7)), key=lambda fit: fit[0])
+    return best.to(data.device, data.dtype)

@@ -1,0 +1,1 @@
+"""The napari dock and its layers."""

@@ -1,0 +1,60 @@
+"""A trained network with all that it needs, so that one file moves to another machine."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from napari_oriencode.camera import Camera
+from napari_oriencode.io import store
+from napari_oriencode.network.channels import Scales
+from napari_oriencode.network.network import Architecture, Network
+from napari_oriencode.psf.spline import PSF
+from napari_oriencode.simulation.depth import Depth
+from napari_oriencode.simulation.ranges import Ranges
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """`ranges` is the sample that the network was trained for, over `steps` steps."""
+
+    network: Network
+    psf: PSF
+    camera: Camera
+    scales: Scales
+    ranges: Ranges
+    z_range_nm: float
+    steps: int
+
+    @property
+    def depth(self) -> Depth:
+        return Depth.of(self.psf, self.z_range_nm)
+
+    def __str__(self) -> str:
+        return (
+            f"Model trained for {self.steps} steps, for |z| up to {self.z_range_nm:.0f} nm and {self.ranges}."
+        )
+
+    def facts(self) -> dict[str, object]:
+        return {
+            "architecture": self.network.architecture.model_dump(),
+            "camera": self.camera.model_dump(),
+            "scales": self.scales.model_dump(),
+            "ranges": self.ranges.model_dump(),
+            "z_range_nm": self.z_range_nm,
+            "steps": self.steps,
+        }
+
+
+def save_model(model: Model, path: str | Path) -> None:
+    store.write(Path(path), "model", model.psf, model.network.state_dict(), model.facts())
+
+
+def load_model(path: str | Path) -> Model:
+    with store.reading(Path(path), "model") as (psf, weights, facts):
+        network = Network(Architecture(**facts["architecture"]))
+        network.load_state_dict(weights)
+        camera, scales, ranges = (
+            Camera(**facts["camera"]),
+            Scales(**facts["scales"]),
+            Ranges(**facts["ranges"]),
+        )
+        return Model(network, psf, camera, scales, ranges, float(facts["z_range_nm"]), int(facts["steps"]))

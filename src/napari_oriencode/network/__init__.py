@@ -1,0 +1,1 @@
+"""The ORIENCODE network, and the reading of its output."""

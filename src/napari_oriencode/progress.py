@@ -1,0 +1,62 @@
+"""A long job is a generator that yields its progress and returns its result."""
+
+import time
+from collections.abc import Callable, Generator
+from contextlib import closing
+from dataclasses import dataclass
+from typing import TypeAlias, TypeVar
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Progress:
+    """`done` runs from 0 to 1 within each stage."""
+
+    stage: str
+    done: float = 0.0
+
+
+Job: TypeAlias = Generator[Progress, None, T]
+
+
+def finish(job: Job[T], report: Callable[[Progress], object] = lambda _: None) -> T:
+    """Run a job to its end. It is closed whatever happens, so it leaves no partial file."""
+    with closing(job):
+        while True:
+            try:
+                progress = next(job)
+            except StopIteration as end:
+                result: T = end.value
+                return result
+            report(progress)
+
+
+def within(job: Job[T], shown: Callable[[Progress], Progress]) -> Job[T]:
+    """A job as a part of a larger one, which reports it in its own terms."""
+    with closing(job):
+        while True:
+            try:
+                progress = next(job)
+            except StopIteration as end:
+                result: T = end.value
+                return result
+            yield shown(progress)
+
+
+class Countdown:
+    """The time left in the current stage, from its pace so far."""
+
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
+        self._first = Progress("")
+        self._since = 0.0
+
+    def describe(self, progress: Progress) -> str:
+        if progress.stage != self._first.stage:
+            self._first, self._since = progress, self._clock()
+        elapsed, gained = self._clock() - self._since, progress.done - self._first.done
+        if elapsed < 1 or gained <= 0:
+            return progress.stage
+        minutes, seconds = divmod(round(elapsed * (1 - progress.done) / gained), 60)
+        return f"{progress.stage}, {minutes}:{seconds:02d} left"

@@ -1,0 +1,51 @@
+"""The classical fit: one emitter and a flat background in each window."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from napari_oriencode.camera import Camera
+from napari_oriencode.psf.crlb import covariance, jacobian
+from napari_oriencode.psf.spline import PSF
+
+_ITERATIONS = 8
+_LONGEST_Z_STEP_NM = 100.0
+
+
+class Fit(NamedTuple):
+    """`xyz` is from the window's outer corner. `misfit` is χ² per pixel: 1 where only noise is left."""
+
+    xyz: Tensor
+    photons: Tensor
+    background: Tensor
+    misfit: Tensor
+
+
+def fit_spots(psf: PSF, camera: Camera, windows: Tensor) -> Fit:
+    """Maximum likelihood by Fisher scoring, for square `windows` of photons with a spot near the middle."""
+    side = windows.shape[-1]
+    psf, data = psf.cropped(side // 2 + 4), windows.flatten(1)
+    xyz, photons, background = _first_guess(psf, data, side)
+    longest = xyz.new_tensor([psf.pixel_size_nm / 2, psf.pixel_size_nm / 2, _LONGEST_Z_STEP_NM])
+    for _ in range(_ITERATIONS):
+        slopes = psf.spots_and_slopes(xyz, (side, side))
+        model = photons[:, None] * slopes[:, 3].flatten(1) + background[:, None]
+        changes, variance = jacobian(slopes, photons), camera.variance(model)
+        step = (covariance(changes, variance) @ (changes @ ((data - model) / variance)[..., None]))[..., 0]
+        step = step / (step[:, :3] / longest).abs().amax(1, keepdim=True).clamp(min=1)
+        xyz = xyz + step[:, :3]
+        xyz[:, 2].clamp_(*psf.z_range_nm)
+        photons, background = (photons + step[:, 3]).maximum(photons / 2), background + step[:, 4]
+    return Fit(xyz, photons, background, ((data - model) ** 2 / variance).mean(1))
+
+
+def _first_guess(psf: PSF, data: Tensor, side: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The best of a ladder of heights, since the likelihood can have several maxima in z."""
+    ladder = psf.centred(torch.linspace(*psf.z_range_nm, 31, device=psf.device), side // 2)
+    spots = psf.spots(ladder, (side, side)).flatten(1)
+    shapes = spots - spots.mean(1, keepdim=True)
+    size = shapes.norm(dim=1).clamp(min=1e-12)
+    overlap, best = (data @ shapes.T / size).max(1)
+    photons = (overlap / size[best]).clamp(min=1)
+    return ladder[best], photons, data.mean(1) - photons * spots.mean(1)[best]

@@ -1,0 +1,24 @@
+"""What a sample looks like, in the few figures that the simulator needs."""
+
+from pydantic import Field
+
+from napari_oriencode.settings import Settings
+
+
+class Ranges(Settings):
+    """Typical values, as surveyed from a movie. The simulator varies each generously around them."""
+
+    photons: float = Field(gt=0, description="Median photons of an emitter that shines for a whole frame.")
+    photon_spread: float = Field(ge=0, description="Standard deviation of the logarithm of those photons.")
+    background_low: float = Field(gt=0, description="Photons per pixel in the darkest parts, haze included.")
+    background_high: float = Field(gt=0, description="The same in the brightest parts.")
+    density_per_um2: float = Field(gt=0, description="In-focus emitters lit in a frame, where emitters are.")
+    haze_per_um2: float = Field(ge=0, description="Out-of-focus emitters lit in a frame.")
+    on_time_frames: float = Field(gt=0, description="Mean length of a burst.")
+
+    def __str__(self) -> str:
+        return (
+            f"{self.photons:.0f} photons a frame, on for {self.on_time_frames:.1f} frames, "
+            f"{self.density_per_um2:.2f} per µm² in focus and {self.haze_per_um2:.2f} out of focus, "
+            f"on a background of {self.background_low:.0f} to {self.background_high:.0f} photons"
+        )

@@ -1,0 +1,1 @@
+"""Survey of the movie, losses and the training loop."""

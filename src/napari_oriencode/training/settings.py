@@ -1,0 +1,46 @@
+"""How long to train, and for what depth."""
+
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from napari_oriencode.settings import Settings
+
+DEFAULT_STEPS = 3000
+
+
+class TrainingSettings(Settings):
+    minutes: float | None = Field(
+        default=None,
+        gt=0,
+        le=10_000,
+        title="Minutes",
+        description="Train for this long, in place of a number of steps.",
+    )
+    steps: int | None = Field(
+        default=None,
+        ge=1,
+        le=100_000_000,
+        title="Steps",
+        description=f"Train for this many steps; {DEFAULT_STEPS} if no budget is given.",
+    )
+    z_range_nm: float = Field(
+        default=500.0,
+        ge=100,
+        le=10_000,
+        title="z range (± nm)",
+        description="Look for emitters this far from focus, and treat the rest as haze.",
+    )
+    seed: int = Field(
+        default=0,
+        ge=0,
+        le=2**31 - 1,
+        title="Seed",
+        description="Starts the random numbers of the simulation.",
+    )
+
+    @model_validator(mode="after")
+    def _one_budget(self) -> Self:
+        if self.minutes and self.steps:
+            raise ValueError("Give either minutes or steps, not both")
+        return self

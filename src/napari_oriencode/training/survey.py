@@ -1,0 +1,123 @@
+"""The simulator's ranges, measured from clips of the movie and the spots found in them."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy.spatial import KDTree
+from torch import Tensor
+from torch.nn import functional as F
+
+from napari_oriencode.camera import Camera
+from napari_oriencode.errors import InputError
+from napari_oriencode.progress import Job, Progress
+from napari_oriencode.psf.blur import blur, blurred_variance
+from napari_oriencode.psf.render import render
+from napari_oriencode.psf.spline import PSF
+from napari_oriencode.simulation.depth import Depth
+from napari_oriencode.simulation.emitters import Array
+from napari_oriencode.simulation.ranges import Ranges
+from napari_oriencode.training.spots import STAGE, Spots
+
+LEAST_SPOTS = 5
+_SAME_SPOT_NM = 120.0
+_NEIGHBOURHOOD_NM = 1500.0
+_HAZE_SIGMA_NM = 400.0
+# Beyond these, in emitters per µm², the simulation would be slow and the network could learn nothing.
+_MOST_DENSITY, _MOST_HAZE = 6.0, 8.0
+
+
+class _Bursts(NamedTuple):
+    """Each burst's length in frames, its photons in a typical frame, and whether it fills the clip."""
+
+    frames: Array
+    photons: Array
+    steady: Array
+
+
+def survey(clips: list[Tensor], spots: list[Spots], psf: PSF, camera: Camera, depth: Depth) -> Job[Ranges]:
+    """`clips` are in photons."""
+    if sum(len(found.frame) for found in spots) < LEAST_SPOTS:
+        raise InputError(
+            "No single molecules were found in the movie. Check that it is the right file, that the "
+            "camera's settings are those it was taken with, and that the beads are from the same microscope."
+        )
+    backgrounds, flutters, bursts = [], [], []
+    for index, (clip, found) in enumerate(zip(clips, spots, strict=True)):
+        yield Progress(STAGE, 0.8 + 0.2 * index / len(clips))
+        in_frame = F.one_hot(found.frame, len(clip)).T * found.photons
+        rest = clip - render(psf, found.xyz, in_frame, (clip.shape[1], clip.shape[2]))
+        backgrounds.append(blur(rest.mean(0), _HAZE_SIGMA_NM / psf.pixel_size_nm).flatten())
+        flutters.append(_flutter(rest, camera.variance(clip), psf))
+        bursts.append(_link(found, len(clip)))
+
+    frames, photons, steady = (np.concatenate(field) for field in zip(*bursts, strict=True))
+    # Only a burst of three frames or more has a frame that it surely fills.
+    filled = (
+        photons[frames >= 3] if (frames >= 3).sum() >= 10 else photons[photons >= np.quantile(photons, 0.3)]
+    )
+    dim, typical, bright = np.quantile(filled, [0.16, 0.5, 0.84])
+    # A burst touches one frame more than it lasts, but its faint ends go unseen.
+    on_time = max(float(frames[steady == 0].mean() if (steady == 0).any() else frames.mean()) - 0.7, 0.3)
+    low, high = np.quantile(torch.cat(backgrounds).cpu().numpy(), [0.02, 0.98]).clip(min=0.1)
+    haze = float(np.mean(flutters)) / _flutter_of_haze(psf, depth, float(np.mean(filled**2)), on_time)
+    return Ranges(
+        photons=typical,
+        photon_spread=min(np.log(bright / dim) / 2, 1.0),
+        background_low=low,
+        background_high=high,
+        density_per_um2=min(_density_per_um2(clips, spots, psf.pixel_size_nm), _MOST_DENSITY),
+        haze_per_um2=float(np.clip(haze, 0, _MOST_HAZE)),
+        on_time_frames=on_time,
+    )
+
+
+def _in_time(found: Spots, later: int = 0) -> Array:
+    """Positions in a space where different frames are far apart."""
+    return np.column_stack([found.xyz[:, :2].cpu().numpy(), 1e6 * (found.frame.cpu().numpy() + later)])
+
+
+def _link(found: Spots, clip_frames: int) -> _Bursts:
+    _, following = KDTree(_in_time(found)).query(_in_time(found, later=1), distance_upper_bound=_SAME_SPOT_NM)
+    count, photons = len(following), found.photons.tolist()
+    chains = []
+    for spot in sorted(set(range(count)) - set(following.tolist())):
+        chain = []
+        while spot < count:
+            chain.append(photons[spot])
+            spot = following[spot]
+        chains.append((len(chain), np.median(chain[1:-1]) if len(chain) >= 3 else max(chain)))
+    frames, typical = np.array(chains, float).reshape(-1, 2).T
+    return _Bursts(frames, typical, frames >= 0.8 * clip_frames)
+
+
+def _density_per_um2(clips: list[Tensor], spots: list[Spots], pixel_size_nm: float) -> float:
+    """The mean over the field or, where emitters crowd on structures, what they see around them."""
+    count = sum(len(found.frame) for found in spots)
+    trees = (KDTree(_in_time(found)) for found in spots)
+    neighbours = sum(tree.count_neighbors(tree, _NEIGHBOURHOOD_NM) for tree in trees) / count - 1
+    mean = count / sum(clip.numel() for clip in clips) / pixel_size_nm**2
+    return 1e6 * float(max(mean, neighbours / (np.pi * _NEIGHBOURHOOD_NM**2)))
+
+
+def _flutter(rest: Tensor, variance: Tensor, psf: PSF) -> float:
+    """The variance over time, beyond shot noise, of the blurred light that no spot explains."""
+    if len(rest) < 2:
+        return 0.0
+    sigma_px = _HAZE_SIGMA_NM / psf.pixel_size_nm
+    smooth = blur(rest, sigma_px)
+    # A laser's flicker and the background's fading move the whole frame at once.
+    smooth = smooth - smooth.mean((1, 2), keepdim=True)
+    return float((smooth.var(0) - blurred_variance(variance.mean(0), sigma_px)).mean())
+
+
+def _flutter_of_haze(psf: PSF, depth: Depth, mean_square_photons: float, on_time_frames: float) -> float:
+    """`_flutter` for one out-of-focus emitter per µm², by Campbell's theorem."""
+    z_nm = torch.tensor(depth.haze_z_nm(np.linspace(0.05, 0.95, 10)).tolist(), device=psf.device)
+    radius = psf.radius_px + round(2 * _HAZE_SIGMA_NM / psf.pixel_size_nm)
+    spots = psf.spots(psf.centred(z_nm, radius), (2 * radius + 1, 2 * radius + 1))
+    energy = float(blur(spots, _HAZE_SIGMA_NM / psf.pixel_size_nm).square().sum((1, 2)).mean())
+    # The mean square of the share of a frame that an exponential burst fills.
+    t = on_time_frames
+    filling = 2 * t**2 * (1 - t * (1 - float(np.exp(-1 / t)))) / (t + 1)
+    return energy * mean_square_photons * filling * (psf.pixel_size_nm / 1000) ** 2

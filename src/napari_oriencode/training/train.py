@@ -1,0 +1,126 @@
+"""Survey the movie, then train a network on frames simulated to look like it."""
+
+import time
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from napari_oriencode.camera import Camera
+from napari_oriencode.device import compute_dtype, mixed_precision
+from napari_oriencode.errors import InputError
+from napari_oriencode.frames import Frames
+from napari_oriencode.localization.model import Model
+from napari_oriencode.localization.stream import find_emitters
+from napari_oriencode.network.channels import Scales
+from napari_oriencode.network.detection import Detections
+from napari_oriencode.network.network import STRIDE_PX, Architecture, Network
+from napari_oriencode.progress import Job, Progress, within
+from napari_oriencode.psf.spline import PSF
+from napari_oriencode.simulation.depth import Depth
+from napari_oriencode.simulation.ranges import Ranges
+from napari_oriencode.simulation.simulator import Batch, Simulator
+from napari_oriencode.training.losses import loss
+from napari_oriencode.training.optimizer import optimizers
+from napari_oriencode.training.settings import DEFAULT_STEPS, TrainingSettings
+from napari_oriencode.training.spots import STAGE, Spots, fit_clip, read_clips
+from napari_oriencode.training.survey import LEAST_SPOTS, survey
+
+_MOVIES, _FRAMES, _SIDE_PX = 2, 16, 32
+_LEARNING_RATE, _WARM_UP_STEPS = 0.004, 30
+# By then the network sees the movie better than the plain fit did, and the survey is repeated with it.
+_SECOND_SURVEY_SHARE, _SECOND_SURVEY_STEPS = 0.25, 300
+
+
+class Learner:
+    """A network and the state of its optimisation."""
+
+    def __init__(self, network: Network, scales: Scales) -> None:
+        self._network, self._scales = network, scales
+        self._device = network.head.weight.device
+        self._optimizers = optimizers(network)
+        self._scaler = torch.amp.GradScaler("cuda", enabled=compute_dtype(self._device) == torch.float16)
+
+    def step(self, batch: Batch, learning_rate: float) -> None:
+        with torch.enable_grad():
+            with mixed_precision(self._device):
+                raw = self._network(self._scales.scale_light(batch.frames))
+            self._scaler.scale(loss(raw, batch, self._scales)).backward()
+        for optimizer in self._optimizers:
+            self._scaler.unscale_(optimizer)
+        torch.nn.utils.clip_grad_norm_(self._network.parameters(), 1.0, foreach=True)
+        for optimizer in self._optimizers:
+            for group in optimizer.param_groups:
+                group["lr"] = learning_rate
+            self._scaler.step(optimizer)
+            optimizer.zero_grad()
+        self._scaler.update()
+
+
+def train(
+    movie: Frames, psf: PSF, camera: Camera, settings: TrainingSettings, device: torch.device
+) -> Job[Model]:
+    began = time.monotonic()
+    psf, depth, rng = psf.to(device), Depth.of(psf, settings.z_range_nm), np.random.default_rng(settings.seed)
+    counts = yield from read_clips(movie, rng)
+    clips, spots = [camera.to_photons(clip, device) for clip in counts], []
+    for index, clip in enumerate(clips):
+        yield Progress(STAGE, 0.3 + 0.5 * index / len(clips))
+        spots.append(fit_clip(clip, psf, camera, depth))
+    ranges = yield from survey(clips, spots, psf, camera, depth)
+
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(settings.seed)
+        network = Network(Architecture()).to(device)
+    model = Model(network, psf, camera, _scales(psf, ranges, depth), ranges, settings.z_range_nm, steps=0)
+    learner = Learner(network, model.scales)
+    simulator = Simulator(psf, camera, depth, network.architecture.context, settings.seed)
+    surveyed, steps, done, surveyed_again = time.monotonic(), 0, 0.0, False
+    while done < 1:
+        yield (progress := Progress("Training", done))
+        if not surveyed_again and done >= _SECOND_SURVEY_SHARE and steps >= _SECOND_SURVEY_STEPS:
+            ranges = yield from within(_survey_with(model, counts), lambda _: progress)  # noqa: B023
+            surveyed_again = True
+        # Sizes vary so that the network learns the edge of a frame that is no multiple of its stride.
+        batch = simulator.batch(
+            ranges, _MOVIES, _FRAMES, _SIDE_PX - int(rng.choice(STRIDE_PX, p=[0.7, 0.1, 0.1, 0.1]))
+        )
+        steps += 1
+        learner.step(batch, _LEARNING_RATE * min(steps / _WARM_UP_STEPS, 1) * (1 - done))
+        if settings.minutes:
+            done = (time.monotonic() - surveyed) / max(60 * settings.minutes - (surveyed - began), 1e-3)
+        else:
+            done = steps / (settings.steps or DEFAULT_STEPS)
+
+    if not all(weights.isfinite().all() for weights in network.parameters()):
+        raise InputError("Training broke down. Check the camera's settings, or try another seed.")
+    return replace(model, network=network.cpu(), psf=psf.to("cpu"), ranges=ranges, steps=steps)
+
+
+def _scales(psf: PSF, ranges: Ranges, depth: Depth) -> Scales:
+    background = (ranges.background_low * ranges.background_high) ** 0.5
+    peak = ranges.photons * float(
+        psf.spots(psf.centred(torch.zeros(1, device=psf.device), 8), (17, 17)).max()
+    )
+    return Scales(
+        pixel_size_nm=psf.pixel_size_nm,
+        z_nm=(depth.trained[1] - depth.trained[0]) / 5,
+        photons=ranges.photons,
+        background=background,
+        contrast=((background + peak) ** 0.5 - background**0.5) / 3,
+    )
+
+
+def _survey_with(model: Model, counts: list[NDArray[Any]]) -> Job[Ranges]:
+    device, spots = model.psf.device, []
+    for clip in counts:
+        chunks: list[Detections] = []
+        yield from find_emitters(clip, model, model.camera, device, chunks.append)
+        found = Detections.joined(chunks)
+        spots.append(Spots(found.frame.to(device), found.xyz.to(device), found.photons.to(device)))
+    if sum(len(found.frame) for found in spots) < LEAST_SPOTS:
+        return model.ranges
+    clips = [model.camera.to_photons(clip, device) for clip in counts]
+    return (yield from survey(clips, spots, model.psf, model.camera, model.depth))

@@ -1,23 +1,39 @@
 """Where tensors live, and in what precision the network computes there."""
 
-import re
+import shutil
 
 import torch
 
 from napari_oriencode.errors import InputError
 
 
+def device_names() -> list[str]:
+    """The devices at hand, fastest first."""
+    gpus = torch.cuda.device_count()
+    names = ["cuda"] * (gpus > 0) + [f"cuda:{index}" for index in range(gpus)]
+    return [*names, *["mps"] * torch.backends.mps.is_available(), "cpu"]
+
+
 def choose_device(name: str = "auto") -> torch.device:
-    present = {"cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available()), "cpu": 1}
-    name = name.lower()
-    if name == "auto":
-        return torch.device(next(kind for kind, count in present.items() if count))
-    asked = re.fullmatch(r"(cpu|cuda|mps)(?::(\d+))?", name)
-    if not asked:
-        raise InputError(f"{name!r} is not a device. Choose auto, cpu, cuda, cuda:N or mps.")
-    if int(asked[2] or 0) >= present[asked[1]]:
-        raise InputError(f"PyTorch {torch.__version__} finds no device {name!r} here. Choose auto or cpu.")
-    return torch.device(name)
+    name, names = name.lower(), device_names()
+    if name != "auto" and name not in names:
+        raise InputError(
+            f"PyTorch {torch.__version__} has no device {name!r} here. Choose auto or {' or '.join(names)}."
+        )
+    return torch.device(names[0] if name == "auto" else name)
+
+
+def describe_device(device: torch.device) -> str:
+    if device.type == "cuda":
+        return f"Running on {torch.cuda.get_device_name(device)}."
+    if device.type == "mps":
+        return "Running on the Apple GPU."
+    if torch.version.cuda is None and shutil.which("nvidia-smi"):
+        return (
+            "Running on the CPU: this PyTorch cannot use your NVIDIA GPU. To mend that, run "
+            "'pip uninstall torch' and then the CUDA command from pytorch.org/get-started."
+        )
+    return "Running on the CPU."
 
 
 def compute_dtype(device: torch.device) -> torch.dtype:

@@ -11,10 +11,11 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Progress:
-    """`done` runs from 0 to 1 within each stage."""
+    """`done` runs from 0 to 1 within each stage. A `note` is a line for the user to keep."""
 
     stage: str
     done: float = 0.0
+    note: str = ""
 
 
 Job: TypeAlias = Generator[Progress, None, T]

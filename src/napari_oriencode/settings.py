@@ -1,15 +1,8 @@
 """What all settings have in common."""
 
-from typing import Annotated
+from pydantic import BaseModel, ConfigDict
 
-from pydantic import BaseModel, ConfigDict, Field
-
-DeviceName = Annotated[
-    str,
-    Field(
-        title="Device", description="auto, cpu, cuda, cuda:N or mps. auto takes CUDA, else MPS, else the CPU."
-    ),
-]
+DEVICE_HELP = "auto, cpu, cuda, cuda:N or mps. auto takes CUDA if present, else MPS, else the CPU."
 
 
 class Settings(BaseModel):

@@ -53,9 +53,7 @@ def usable(beads: list[Bead]) -> list[Bead]:
     return kept
 
 
-def find_beads(
-    stack: Frames, camera: Camera, z_step_nm: float, device: torch.device
-) -> Job[tuple[list[Bead], int]]:
+def find_beads(stack: Frames, camera: Camera, z_step_nm: float, device: torch.device) -> Job[tuple[list[Bead], int]]:
     """Every bead, brightest first, and the radius in pixels of the window that the usable ones have."""
     slices, slab = stack.shape[0], max(1, min(round(_SLAB_NM / abs(z_step_nm)), stack.shape[0] // 8))
     sigma_px = SPOT_SIGMA_NM / camera.pixel_size_nm
@@ -69,9 +67,7 @@ def find_beads(
         times_at[float(counts.max())] += int((counts == counts.max()).sum())
         photons = camera.to_photons(counts, device).mean(0)
         contrast = spot_contrast(photons, sigma_px)
-        noise = noise.where(
-            contrast <= most, contrast_noise(camera.variance(photons) / len(counts), sigma_px)
-        )
+        noise = noise.where(contrast <= most, contrast_noise(camera.variance(photons) / len(counts), sigma_px))
         most, least = most.maximum(contrast), least.minimum(contrast)
 
     peaks = _peaks(most, noise, camera.pixel_size_nm)
@@ -83,9 +79,7 @@ def find_beads(
     steady = (least > 0.8 * most).cpu().numpy()
     beads = [
         Bead(row, column)
-        .rejected_as(
-            "saturated" if clipped[max(row - 4, 0) : row + 5, max(column - 4, 0) : column + 5].any() else None
-        )
+        .rejected_as("saturated" if clipped[max(row - 4, 0) : row + 5, max(column - 4, 0) : column + 5].any() else None)
         .rejected_as("not changing with focus" if steady[row, column] else None)
         for row, column in peaks.tolist()
     ]
@@ -105,9 +99,7 @@ def _peaks(contrast: Tensor, noise: Tensor, pixel_size_nm: float) -> Tensor:
     return is_peak.nonzero()[contrast[is_peak].argsort(descending=True)]
 
 
-def _share_out_room(
-    beads: list[Bead], shape: tuple[int, ...], pixel_size_nm: float
-) -> tuple[list[Bead], int]:
+def _share_out_room(beads: list[Bead], shape: tuple[int, ...], pixel_size_nm: float) -> tuple[list[Bead], int]:
     """The widest window that half of the beads have to themselves; the others are rejected."""
     at = np.array([(bead.row, bead.column) for bead in beads])
     to_edge = np.minimum(at, np.array(shape) - 1 - at).min(1)
@@ -124,15 +116,11 @@ def _share_out_room(
     return [bead.rejected_as("not needed" if bead in spare else None) for bead in beads], radius
 
 
-def cut_beads(
-    stack: Frames, beads: list[Bead], radius_px: int, camera: Camera, device: torch.device
-) -> Job[Tensor]:
+def cut_beads(stack: Frames, beads: list[Bead], radius_px: int, camera: Camera, device: torch.device) -> Job[Tensor]:
     """Photons around each bead, (beads, slices, side, side)."""
     slices = []
     for index in range(stack.shape[0]):
         yield Progress("Reading beads", index / stack.shape[0])
         counts, r = stack[index : index + 1][0], radius_px
-        slices.append(
-            np.stack([counts[b.row - r : b.row + r + 1, b.column - r : b.column + r + 1] for b in beads])
-        )
+        slices.append(np.stack([counts[b.row - r : b.row + r + 1, b.column - r : b.column + r + 1] for b in beads]))
     return camera.to_photons(np.stack(slices, 1), device)

@@ -42,9 +42,7 @@ class Calibration:
         )
 
 
-def calibrate(
-    stack: Frames, camera: Camera, settings: CalibrationSettings, device: torch.device
-) -> Job[Calibration]:
+def calibrate(stack: Frames, camera: Camera, settings: CalibrationSettings, device: torch.device) -> Job[Calibration]:
     slices, step = stack.shape[0], settings.z_step_nm
     if slices < _LEAST_SLICES or (slices - 1) * abs(step) < 2 * _LEAST_REACH_NM:
         raise InputError(

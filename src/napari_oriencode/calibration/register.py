@@ -52,9 +52,7 @@ def _brightness(total: Tensor, z_nm: Tensor) -> Tensor:
     terms = torch.stack([torch.ones_like(z_um), z_um, z_um**2], 1)
     weighted = terms * (total / total.amax(1, keepdim=True) * torch.exp(-((z_um / 0.8) ** 2)))[:, None]
     ridge = 1e-5 * torch.eye(3, device=total.device)
-    level, rate, _ = torch.linalg.solve(
-        weighted @ terms.mT + ridge, weighted @ total.log()[..., None]
-    ).unbind(1)
+    level, rate, _ = torch.linalg.solve(weighted @ terms.mT + ridge, weighted @ total.log()[..., None]).unbind(1)
     later = (z_um[:, -1:] - z_um[:, :1]).sign()
     return torch.exp(level + (rate * later).clamp(max=0) * later * z_um)
 

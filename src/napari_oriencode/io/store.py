@@ -30,10 +30,7 @@ def write(path: Path, kind: str, psf: PSF, tensors: dict[str, Tensor], facts: di
     """Every file holds a PSF; a model adds its own `tensors` and `facts`."""
     knots = {name: getattr(psf, name) for name in _Knots.model_fields}
     description = json.dumps({"kind": kind, "format_version": FORMAT_VERSION, "psf": knots, **facts})
-    packed = {
-        name: tensor.detach().cpu().contiguous()
-        for name, tensor in {"psf": psf.coefficients, **tensors}.items()
-    }
+    packed = {name: tensor.detach().cpu().contiguous() for name, tensor in {"psf": psf.coefficients, **tensors}.items()}
     with replacing(path) as temporary:
         temporary.write_bytes(safetensors.torch.save(packed, {_KEY: description}))
 
@@ -49,9 +46,7 @@ def reading(path: Path, kind: str) -> Iterator[tuple[PSF, dict[str, Tensor], dic
             if facts["kind"] != kind:
                 raise InputError(f"{path} holds a {facts['kind']}, where a {kind} is needed.")
             if facts["format_version"] > FORMAT_VERSION:
-                raise InputError(
-                    f"{path} was written by a newer napari-oriencode. Update this one to open it."
-                )
+                raise InputError(f"{path} was written by a newer napari-oriencode. Update this one to open it.")
             # Copied, so that the file is not held open and can be replaced.
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
         if not all(tensor.isfinite().all() for tensor in tensors.values()):

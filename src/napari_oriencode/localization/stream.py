@@ -29,7 +29,7 @@ class Sizes(NamedTuple):
     @classmethod
     def suiting(cls, device: torch.device, frame_pixels: int) -> "Sizes":
         # A CPU is fastest when one pass stays in its cache, a GPU when it has much to do at once.
-        pass_pixels = 2**18 if device.type == "cpu" else 2**22
+        pass_pixels = 2**17 if device.type == "cpu" else 2**22
         return cls(max(min(2**22 // frame_pixels, 1024), 16), 512, pass_pixels)
 
 
@@ -74,9 +74,7 @@ def find_emitters(
                     keep &= (at >= own.start) & (at < own.stop)
                 parts.append(found._replace(frame=found.frame + start, pixel=pixel, xyz=xyz).only(keep))
         chunk = Detections.joined(parts)
-        deliver(
-            chunk.only(((chunk.frame * height + chunk.pixel[:, 1]) * width + chunk.pixel[:, 0]).argsort())
-        )
+        deliver(chunk.only(((chunk.frame * height + chunk.pixel[:, 1]) * width + chunk.pixel[:, 0]).argsort()))
 
 
 def _run_tile(
@@ -95,9 +93,7 @@ def _run_tile(
     for start in range(0, len(counts), per_pass):
         found = None
         with torch.no_grad(), mixed_precision(device):
-            new = network.encode(
-                model.scales.scale_light(camera.to_photons(counts[start : start + per_pass], device))
-            )
+            new = network.encode(model.scales.scale_light(camera.to_photons(counts[start : start + per_pass], device)))
             before = new.new_zeros(lacking[0], *new.shape[1:]) if features is None else features
             after = new.new_zeros(lacking[1] if start + per_pass >= len(counts) else 0, *new.shape[1:])
             features = torch.cat([before, new, after])

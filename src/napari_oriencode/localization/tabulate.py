@@ -21,9 +21,7 @@ class Tabulator:
     def __call__(self, found: Detections) -> pd.DataFrame:
         x, y, z = found.xyz.numpy().T
         sigma_x, sigma_y, sigma_z = found.sigma.numpy().T
-        width_x, width_y = (
-            np.interp(z, self._z_nm.numpy(), w).astype(np.float32) for w in self._widths_nm.numpy()
-        )
+        width_x, width_y = (np.interp(z, self._z_nm.numpy(), w).astype(np.float32) for w in self._widths_nm.numpy())
         first, self.rows = self.rows + 1, self.rows + len(x)
         return pd.DataFrame(
             {

@@ -41,9 +41,7 @@ def detect(raw: Tensor, scales: Scales, shape: tuple[int, ...]) -> Detections:
     guess = channels.guesses_around(raw, frame, row, column, MERGE_RADIUS_PX, shape)
     own = guess.logit.shape[1] // 2
     mean, variance = guess.mean[..., :3], guess.sigma[..., :3].square()
-    same = ((mean - mean[:, own, None]).square() / (variance + variance[:, own, None])).sum(
-        -1
-    ) < _SAME_EMITTER
+    same = ((mean - mean[:, own, None]).square() / (variance + variance[:, own, None])).sum(-1) < _SAME_EMITTER
     logit = guess.logit.where(same, -torch.inf)
     probability = torch.sigmoid(logit)
     total = probability.sum(1)
@@ -54,7 +52,5 @@ def detect(raw: Tensor, scales: Scales, shape: tuple[int, ...]) -> Detections:
     xyz, photons = scales.emitters((weight * guess.mean).sum(1) / precision)
     sigma = (total[:, None] / precision[:, :3]).sqrt() * scales.units_nm(xyz)
     background = scales.light(channels.at_pixels(raw, frame, row, column)[:, channels.BACKGROUND])
-    found = Detections(
-        frame, torch.stack([column, row], 1), xyz, sigma, photons, background, total.clamp(max=1)
-    )
+    found = Detections(frame, torch.stack([column, row], 1), xyz, sigma, photons, background, total.clamp(max=1))
     return found.only((logit.argmax(1) == own) & (total > _LEAST_PROBABILITY))

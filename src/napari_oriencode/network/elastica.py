@@ -25,9 +25,7 @@ class DirectionalConv(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         # On a CPU a dense kernel that is mostly zeros trains faster than a depthwise one.
-        return F.conv2d(
-            features, torch.diag_embed(self.kernels().permute(1, 2, 0)).permute(2, 3, 0, 1), padding=1
-        )
+        return F.conv2d(features, torch.diag_embed(self.kernels().permute(1, 2, 0)).permute(2, 3, 0, 1), padding=1)
 
 
 class ElasticaGate(nn.Module):
@@ -48,6 +46,4 @@ class ElasticaGate(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         curvature, size = self.terms(self.project(features))
-        return features * torch.sigmoid(
-            self.mix(torch.cat([curvature, size, curvature * curvature * size], 1))
-        )
+        return features * torch.sigmoid(self.mix(torch.cat([curvature, size, curvature * curvature * size], 1)))

@@ -32,9 +32,7 @@ def astigmatic_psf(
     phase = astigmatism_rad * math.sqrt(6) * (u**2 - u[:, None] ** 2) + z_nm[:, None, None] * axial
     pupils = torch.polar((radius_squared <= 1).float().expand_as(phase), phase)
     images = _pixel_images(pupils, wavenumber * na * u * pixel_size_nm, round(radius_nm / pixel_size_nm))
-    return PSF(
-        interpolating(images / images[planes].sum(), (0, 1, 2)), pixel_size_nm, float(z_nm[0]), _Z_STEP_NM
-    )
+    return PSF(interpolating(images / images[planes].sum(), (0, 1, 2)), pixel_size_nm, float(z_nm[0]), _Z_STEP_NM)
 
 
 def _pixel_images(pupils: Tensor, radians_per_px: Tensor, radius_px: int) -> Tensor:

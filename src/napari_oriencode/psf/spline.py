@@ -92,18 +92,12 @@ class PSF:
         nearest = first[:, None] + torch.arange(-1, 3, device=self.device)
         t = knot[:, None] - nearest
         weights = _basis_slope(t) / self.z_step_nm if slope else basis(t)
-        planes = F.embedding_bag(
-            nearest, self.coefficients.flatten(1), per_sample_weights=weights, mode="sum"
-        )
+        planes = F.embedding_bag(nearest, self.coefficients.flatten(1), per_sample_weights=weights, mode="sum")
         return planes.unflatten(1, self.coefficients.shape[1:])
 
     def _placement(self, at_nm: Tensor, pixels: int, slope: bool = False) -> Tensor:
         """(n, pixels, knots): the matrices that take coefficients to pixels along one axis."""
         radius = self.radius_px
-        t = (
-            torch.arange(-radius, pixels + radius, device=self.device)
-            + 0.5
-            - at_nm[:, None] / self.pixel_size_nm
-        )
+        t = torch.arange(-radius, pixels + radius, device=self.device) + 0.5 - at_nm[:, None] / self.pixel_size_nm
         weights = -_basis_slope(t) / self.pixel_size_nm if slope else basis(t)
         return weights.unfold(1, 2 * radius + 1, 1).flip(-1)

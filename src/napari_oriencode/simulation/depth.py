@@ -24,9 +24,7 @@ class Depth:
     @classmethod
     def of(cls, psf: PSF, z_range_nm: float) -> "Depth":
         low, high = psf.z_range_nm
-        reaches = (
-            z_range_nm + margin for margin in (_REPORTED_MARGIN_NM, _TRAINED_MARGIN_NM, _HAZE_DEPTH_NM)
-        )
+        reaches = (z_range_nm + margin for margin in (_REPORTED_MARGIN_NM, _TRAINED_MARGIN_NM, _HAZE_DEPTH_NM))
         return cls(*((max(low, -reach), min(high, reach)) for reach in reaches))
 
     @property

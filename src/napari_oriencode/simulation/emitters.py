@@ -14,7 +14,7 @@ from napari_oriencode.simulation.ranges import Ranges
 Array: TypeAlias = NDArray[np.float64]
 
 # However sparse the movie, each training frame needs some emitters to learn from.
-_LEAST_DENSITY_PER_UM2 = 0.5
+_LEAST_DENSITY_PER_UM2 = 1.2
 _LEAST_HAZE_PER_UM2 = 0.1
 # Emitters this far outside the frame still shine into it.
 _FOCUS_MARGIN_NM, _HAZE_MARGIN_NM = 300.0, 700.0
@@ -58,9 +58,7 @@ def draw_bursts(
         flux = typical * np.exp(spread * rng.normal(size=len(z)))
         return Bursts(np.column_stack([xy, z]), shares * flux * rng.lognormal(0, flicker, shares.shape))
 
-    xy, shares = scatter(
-        max(ranges.density_per_um2, _LEAST_DENSITY_PER_UM2) * rng.uniform(0.6, 1.5), _FOCUS_MARGIN_NM
-    )
+    xy, shares = scatter(max(ranges.density_per_um2, _LEAST_DENSITY_PER_UM2) * rng.uniform(0.6, 1.5), _FOCUS_MARGIN_NM)
     shares[:, rng.uniform(size=len(xy)) < 0.003] = 1  # Fiducials, and molecules that never go dark.
     in_focus = light_up(xy, rng.uniform(*depth.trained, len(xy)), shares)
 
@@ -69,9 +67,7 @@ def draw_bursts(
     companions_each = min(haze_per_um2 / ranges.density_per_um2, 2) * max(rng.uniform(-2, 1), 0)
     beside = np.repeat(np.arange(len(xy)), rng.poisson(companions_each, len(xy)))
     shift = rng.uniform(0, 2 * fwhm_nm, len(beside)) * np.exp(2j * np.pi * rng.uniform(size=len(beside)))
-    far_xy, far_shares = scatter(
-        max(haze_per_um2 - companions_each * ranges.density_per_um2, 0), _HAZE_MARGIN_NM
-    )
+    far_xy, far_shares = scatter(max(haze_per_um2 - companions_each * ranges.density_per_um2, 0), _HAZE_MARGIN_NM)
     far_xy = np.vstack([far_xy, xy[beside] + np.column_stack([shift.real, shift.imag])])
     far_z = depth.haze_z_nm(rng.uniform(size=len(far_xy)))
     return in_focus, light_up(far_xy, far_z, np.hstack([far_shares, shares[:, beside]]))

@@ -1,5 +1,6 @@
 """Batches of short noisy movies, with the truth that the network is to find in them."""
 
+from collections import deque
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from napari_oriencode.simulation.ranges import Ranges
 
 # A burst's first or last frame with less than this share of the typical photons counts as background.
 _FAINTEST_TARGET = 0.1
+_NEW_SHARE, _LEAST_RECENT, _MOST_RECENT = 0.33, 32, 128
 
 
 class Batch(NamedTuple):
@@ -45,15 +47,17 @@ class Simulator:
         self._fwhm_nm = 2.355 * focal_width_nm(psf)
         self._core_px = core_radius_px(psf, max(map(abs, depth.reported)))
         self._core = psf.cropped(self._core_px + 2)
-
-    def to(self, device: torch.device) -> "Simulator":
-        self._psf, self._core = self._psf.to(device), self._core.to(device)
-        return self
+        self._recent: deque[Batch] = deque(maxlen=_MOST_RECENT)
 
     def batch(self, ranges: Ranges, movies: int, frames: int, side_px: int) -> Batch:
-        parts = [self._movie(ranges, frames, side_px, first_frame=i * frames) for i in range(movies)]
-        light, *truth = (torch.cat(field) for field in zip(*parts, strict=True))
-        return Batch(self._camera.expose(light, self._noise), *truth)
+        """Fresh noise on new emitters or, since those cost far more, on some of the recent ones."""
+        if len(self._recent) < _LEAST_RECENT or self._rng.uniform() < _NEW_SHARE:
+            parts = [self._movie(ranges, frames, side_px, first_frame=i * frames) for i in range(movies)]
+            clean = Batch(*(torch.cat(field) for field in zip(*parts, strict=True)))
+            self._recent.append(clean)
+        else:
+            clean = self._recent[self._rng.integers(len(self._recent))]
+        return clean._replace(frames=self._camera.expose(clean.frames, self._noise))
 
     def _tensor(self, values: Array) -> Tensor:
         return torch.as_tensor(values.astype(np.float32), device=self._psf.device)
@@ -69,9 +73,7 @@ class Simulator:
         haze = render(self._psf, self._tensor(far.xyz), self._tensor(far.photons), shape)
         background = others + haze + self._glow(ranges, haze)
         light = signal + background
-        frame, *truth = self._targets(
-            Bursts(near.xyz[in_frame], (near.photons * is_target)[:, in_frame]), light
-        )
+        frame, *truth = self._targets(Bursts(near.xyz[in_frame], (near.photons * is_target)[:, in_frame]), light)
         return Batch(light[None], background[None], frame + first_frame, *truth)
 
     def _glow(self, ranges: Ranges, haze: Tensor) -> Tensor:

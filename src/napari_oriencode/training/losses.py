@@ -33,10 +33,6 @@ def loss(raw: Tensor, batch: Batch, scales: Scales) -> Tensor:
     anchored = _log_normal(bound.log()[:, None] - guess.sigma[..., :3].log(), guess.width)
     anchor = -(explained.detach().log_softmax(1) + anchored).logsumexp(1).sum()
 
-    miss = channels.as_image(raw[..., channels.BACKGROUND], shape) - scales.scale_light(
-        batch.background.flatten(0, 1)
-    )
+    miss = channels.as_image(raw[..., channels.BACKGROUND], shape) - scales.scale_light(batch.background.flatten(0, 1))
     background = (miss * scales.contrast).square().sum()
-    return (
-        (detection + _ANCHOR_WEIGHT * anchor + _BACKGROUND_WEIGHT * background) * 1000 / batch.frames.numel()
-    )
+    return (detection + _ANCHOR_WEIGHT * anchor + _BACKGROUND_WEIGHT * background) * 1000 / batch.frames.numel()

@@ -53,9 +53,7 @@ def survey(clips: list[Tensor], spots: list[Spots], psf: PSF, camera: Camera, de
 
     frames, photons, steady = (np.concatenate(field) for field in zip(*bursts, strict=True))
     # Only a burst of three frames or more has a frame that it surely fills.
-    filled = (
-        photons[frames >= 3] if (frames >= 3).sum() >= 10 else photons[photons >= np.quantile(photons, 0.3)]
-    )
+    filled = photons[frames >= 3] if (frames >= 3).sum() >= 10 else photons[photons >= np.quantile(photons, 0.3)]
     dim, typical, bright = np.quantile(filled, [0.16, 0.5, 0.84])
     # A burst touches one frame more than it lasts, but its faint ends go unseen.
     on_time = max(float(frames[steady == 0].mean() if (steady == 0).any() else frames.mean()) - 0.7, 0.3)

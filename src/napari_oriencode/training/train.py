@@ -29,7 +29,7 @@ from napari_oriencode.training.spots import STAGE, Spots, fit_clip, read_clips
 from napari_oriencode.training.survey import LEAST_SPOTS, survey
 
 _MOVIES, _FRAMES, _SIDE_PX = 2, 16, 32
-_LEARNING_RATE, _WARM_UP_STEPS = 0.004, 30
+_LEARNING_RATE, _WARM_UP_STEPS = 0.008, 30
 # By then the network sees the movie better than the plain fit did, and the survey is repeated with it.
 _SECOND_SURVEY_SHARE, _SECOND_SURVEY_STEPS = 0.25, 300
 
@@ -59,9 +59,7 @@ class Learner:
         self._scaler.update()
 
 
-def train(
-    movie: Frames, psf: PSF, camera: Camera, settings: TrainingSettings, device: torch.device
-) -> Job[Model]:
+def train(movie: Frames, psf: PSF, camera: Camera, settings: TrainingSettings, device: torch.device) -> Job[Model]:
     began = time.monotonic()
     psf, depth, rng = psf.to(device), Depth.of(psf, settings.z_range_nm), np.random.default_rng(settings.seed)
     counts = yield from read_clips(movie, rng)
@@ -81,12 +79,10 @@ def train(
     while done < 1:
         yield (progress := Progress("Training", done))
         if not surveyed_again and done >= _SECOND_SURVEY_SHARE and steps >= _SECOND_SURVEY_STEPS:
-            ranges = yield from within(_survey_with(model, counts), lambda _: progress)  # noqa: B023
+            ranges = yield from within(_survey_with(model, counts), lambda _: progress)
             surveyed_again = True
         # Sizes vary so that the network learns the edge of a frame that is no multiple of its stride.
-        batch = simulator.batch(
-            ranges, _MOVIES, _FRAMES, _SIDE_PX - int(rng.choice(STRIDE_PX, p=[0.7, 0.1, 0.1, 0.1]))
-        )
+        batch = simulator.batch(ranges, _MOVIES, _FRAMES, _SIDE_PX - int(rng.choice(STRIDE_PX, p=[0.7, 0.1, 0.1, 0.1])))
         steps += 1
         learner.step(batch, _LEARNING_RATE * min(steps / _WARM_UP_STEPS, 1) * (1 - done))
         if settings.minutes:
@@ -101,9 +97,7 @@ def train(
 
 def _scales(psf: PSF, ranges: Ranges, depth: Depth) -> Scales:
     background = (ranges.background_low * ranges.background_high) ** 0.5
-    peak = ranges.photons * float(
-        psf.spots(psf.centred(torch.zeros(1, device=psf.device), 8), (17, 17)).max()
-    )
+    peak = ranges.photons * float(psf.spots(psf.centred(torch.zeros(1, device=psf.device), 8), (17, 17)).max())
     return Scales(
         pixel_size_nm=psf.pixel_size_nm,
         z_nm=(depth.trained[1] - depth.trained[0]) / 5,

@@ -1,0 +1,3 @@
+from napari_oriencode.cli import main
+
+main()

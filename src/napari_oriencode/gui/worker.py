@@ -1,0 +1,108 @@
+"""One job at a time in a worker thread, with its progress, time left and a Cancel button."""
+
+from collections.abc import Callable
+from typing import Any
+
+from napari.qt.threading import create_worker
+from qtpy.QtCore import Signal  # type: ignore[attr-defined]
+from qtpy.QtWidgets import QGridLayout, QProgressBar, QPushButton, QWidget
+
+from napari_oriencode.errors import explain
+from napari_oriencode.gui.forms import text_label
+from napari_oriencode.progress import Countdown, Job, Progress
+
+_BAR_STEPS = 1000
+
+
+def _guarded(job: Job[Any]) -> Job[tuple[Any, Exception | None]]:
+    """napari's worker swallows a RuntimeError and then never finishes, so errors travel as results."""
+    try:
+        return (yield from job), None
+    except Exception as error:
+        return None, error
+
+
+class JobPanel(QWidget):
+    busy_changed = Signal(bool)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.status, self.note = text_label(), text_label()
+        self.bar, self.cancel_button = QProgressBar(), QPushButton("Cancel")
+        self.bar.setRange(0, _BAR_STEPS)
+        self.bar.setTextVisible(False)
+        self.cancel_button.setEnabled(False)
+        self.cancel_button.clicked.connect(self.cancel)
+        layout = QGridLayout(self)
+        layout.addWidget(self.note, 0, 0, 1, 2)
+        layout.addWidget(self.status, 1, 0, 1, 2)
+        layout.addWidget(self.bar, 2, 0)
+        layout.addWidget(self.cancel_button, 2, 1)
+        self._worker: Any = None
+        self._outcome: tuple[Any, Exception | None] | None = None
+        self._countdown = Countdown()
+
+    @property
+    def busy(self) -> bool:
+        return self._worker is not None
+
+    def start(self, job: Job[Any], then: Callable[[Any], object]) -> None:
+        """`then` gets the result on the GUI thread, unless the job fails or is cancelled."""
+        self._job, self._then = _guarded(job), then
+        self._outcome, self._countdown = None, Countdown()
+
+        def work() -> Job[object]:
+            return (yield from self._job)
+
+        self._worker = create_worker(work, _start_thread=False)
+        self._worker.yielded.connect(self._advance)
+        self._worker.returned.connect(self._keep)
+        self._worker.finished.connect(self._finish)
+        self.note.clear()
+        self.say("Starting")
+        self._announce()
+        self._worker.start()
+
+    def cancel(self) -> None:
+        if self._worker:
+            self._worker.quit()
+
+    def say(self, text: str, alarming: bool = False) -> None:
+        self.status.setText(text)
+        self.status.setStyleSheet("color: #e8604c; font-weight: bold" if alarming else "")
+
+    def complain(self, error: Exception) -> None:
+        self.say(explain(error), alarming=True)
+
+    def _announce(self) -> None:
+        self.bar.setValue(0)
+        self.cancel_button.setEnabled(self.busy)
+        self.busy_changed.emit(self.busy)
+
+    def _advance(self, progress: Progress) -> None:
+        self.bar.setValue(round(_BAR_STEPS * progress.done))
+        self.say(self._countdown.describe(progress))
+        if progress.note and progress.done < 1:
+            self.note.setText(progress.note)
+
+    def _keep(self, outcome: tuple[Any, Exception | None]) -> None:
+        self._outcome = outcome
+
+    def _finish(self) -> None:
+        # A worker that quits leaves its generator open, and with it the job's files.
+        self._job.close()
+        self._worker = None
+        self.note.clear()
+        self._announce()
+        if self._outcome is None:
+            self.say("Cancelled.")
+            return
+        (result, error), self._outcome = self._outcome, None
+        if error:
+            self.complain(error)
+            return
+        self.say("Done.")
+        try:
+            self._then(result)
+        except Exception as failure:
+            self.complain(failure)

@@ -61,7 +61,7 @@ class Camera(Settings):
     @field_validator("em_gain", mode="before")
     @classmethod
     def _off_means_one(cls, gain: object) -> object:
-        return 1.0 if gain == 0 or str(gain).lower() == "off" else gain
+        return 1.0 if gain == 0 or str(gain).lower() in ("off", "0") else gain
 
     @property
     def adu_per_photon(self) -> float:

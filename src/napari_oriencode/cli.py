@@ -22,11 +22,16 @@ from napari_oriencode.training.settings import TrainingSettings
 
 _T = TypeVar("_T")
 
+
+def _flag(name: str) -> str:
+    return name.removesuffix("_nm").replace("_", "-")
+
+
 app = App(
     name="oriencode",
     help="3D single-molecule localization. With no command, opens napari with the dock.",
     version=lambda: version("napari-oriencode"),
-    default_parameter=Parameter(negative=(), name_transform=lambda name: name.removesuffix("_nm").replace("_", "-")),
+    default_parameter=Parameter(negative=(), name_transform=_flag),
 )
 
 Movie = Annotated[Path, Parameter(help="A TIFF stack, or a folder of single frames.")]
@@ -188,7 +193,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         command, bound, _ = app.parse_args(arguments, print_error=False, exit_on_error=False)
         command(*bound.args, **bound.kwargs)
     except CycloptsError as error:
-        sys.exit(explain(error.__cause__) if isinstance(error.__cause__, ValidationError) else str(error))
+        flags = {name: f"--{_flag(name)}" for name in CalibrationSettings.model_fields | TrainingSettings.model_fields}
+        sys.exit(explain(error.__cause__, flags) if isinstance(error.__cause__, ValidationError) else str(error))
     except KeyboardInterrupt:
         sys.exit("Stopped.")
     except Exception as error:

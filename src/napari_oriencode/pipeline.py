@@ -167,11 +167,16 @@ def _check_pixel_size(camera: Camera, psf: PSF, holder: str) -> None:
         )
 
 
-def _check_outputs(outputs: Sequence[File | None], inputs: Sequence[object]) -> None:
-    paths = [Path(output) for output in outputs if output is not None]
-    for path, times in Counter(str(path.resolve()).lower() for path in paths).items():
+def _check_distinct(outputs: list[Path]) -> None:
+    # Windows and macOS ignore letter case.
+    for path, times in Counter(str(path.resolve()).lower() for path in outputs).items():
         if times > 1:
             raise InputError(f"Two results would both be written as {Path(path).name}. Rename one of them.")
+
+
+def _check_outputs(outputs: Sequence[File | None], inputs: Sequence[object]) -> None:
+    paths = [Path(output) for output in outputs if output is not None]
+    _check_distinct(paths)
     for output in paths:
         check_output(output, [Path(source) for source in inputs if isinstance(source, File)])
 
@@ -179,5 +184,7 @@ def _check_outputs(outputs: Sequence[File | None], inputs: Sequence[object]) -> 
 def _outputs_in(folder: Path, movies: list[Path]) -> list[Path]:
     if folder.is_file():
         raise InputError(f"{folder} is a file. For several movies the output is a folder.")
+    outputs = [folder / f"{movie.resolve().name if movie.is_dir() else movie.stem}.csv" for movie in movies]
+    _check_distinct(outputs)
     folder.mkdir(parents=True, exist_ok=True)
-    return [folder / f"{movie.resolve().name if movie.is_dir() else movie.stem}.csv" for movie in movies]
+    return outputs

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from qtpy.QtCore import QEvent
-from qtpy.QtWidgets import QComboBox, QFileDialog, QFormLayout, QPushButton, QScrollArea, QVBoxLayout, QWidget
+from qtpy.QtCore import QEvent, QTimer
+from qtpy.QtWidgets import QComboBox, QFileDialog, QPushButton, QScrollArea, QVBoxLayout, QWidget
 
 from napari_oriencode import pipeline, sample
 from napari_oriencode.calibration.settings import CalibrationSettings
@@ -15,7 +15,7 @@ from napari_oriencode.camera import Camera
 from napari_oriencode.device import device_names
 from napari_oriencode.errors import InputError
 from napari_oriencode.gui import layers
-from napari_oriencode.gui.forms import SettingsForm, StackChooser
+from napari_oriencode.gui.forms import SettingsForm, StackChooser, form_layout
 from napari_oriencode.gui.step import Outcome, box, button_row
 from napari_oriencode.gui.worker import JobPanel
 from napari_oriencode.io.atomic import check_output
@@ -56,7 +56,7 @@ class Dock(QWidget):
         self.movie.changed.connect(lambda: self._attempt(self._show_movie))
         self.beads.changed.connect(self._refresh)
         for form in self.camera, self.calibration, self.training:
-            form.container.changed.connect(lambda _: self._refresh())
+            form.on_change(self._refresh)
         self.colouring.currentTextChanged.connect(self._recolour)
         napari_viewer.layers.events.inserted.connect(self._take_up_sample)
         self._sample: sample.Sample | None = None
@@ -70,13 +70,9 @@ class Dock(QWidget):
                 button.clicked.connect(lambda _=False, action=action: self._attempt(action))
             return button_row(*(self.buttons[text] for text, _, _ in actions))
 
-        def labelled(text: str, choice: QComboBox) -> QWidget:
-            row = QWidget()
-            layout = QFormLayout(row)
-            layout.setContentsMargins(0, 0, 0, 0)
-            layout.addRow(text, choice)
-            return row
-
+        view = QWidget()
+        form_layout(view).addRow("Colour by", self.colouring)
+        self.training.layout.addRow("Device", self.device)
         self.device.addItems(["auto", *device_names()])
         self.device.setToolTip(DEVICE_HELP)
         self.colouring.addItems(list(layers.COLOURINGS))
@@ -110,16 +106,15 @@ class Dock(QWidget):
         column = QVBoxLayout(steps)
         column.setContentsMargins(0, 0, 4, 0)
         for title, *widgets in (
-            ("1  Movie and camera", self.movie, self.camera.container.native, camera_buttons),
-            ("2  PSF", self.beads, self.calibration.container.native, psf_buttons, self.psf.label),
+            ("1  Movie and camera", self.movie, self.camera.widget, camera_buttons),
+            ("2  PSF", self.beads, self.calibration.widget, psf_buttons, self.psf.label),
             (
                 "3  Network",
-                self.training.container.native,
-                labelled("Device", self.device),
+                self.training.widget,
                 model_buttons,
                 self.model.label,
             ),
-            ("4  Localizations", table_buttons, labelled("Colour by", self.colouring), self.table.label),
+            ("4  Localizations", table_buttons, view, self.table.label),
         ):
             column.addWidget(box(title, *widgets))
         column.addStretch()
@@ -170,10 +165,15 @@ class Dock(QWidget):
         def then(result: object) -> None:
             outcome.set(*keep(result), made_from)
             self._refresh()
+            QTimer.singleShot(0, self._scroll_on)
             if self._queue:
                 self._attempt(*self._queue)
 
         self.jobs.start(job, then)
+
+    def _scroll_on(self) -> None:
+        """Once there is a PSF, what is left to do lies at the foot of the dock."""
+        self._scroll.ensureWidgetVisible(self.table.label if self.table.label.isVisible() else self.colouring)
 
     def _calibrate(self) -> None:
         beads, camera, settings = self.beads.read(), self.camera.read(), self.calibration.read()

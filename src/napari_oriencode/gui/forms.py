@@ -1,11 +1,12 @@
 """Form fields made from the settings models."""
 
+from collections.abc import Callable
 from typing import Generic, TypeVar
 
-from magicgui.widgets import Container, LineEdit
+from magicgui.widgets import LineEdit
 from pydantic import ValidationError
 from qtpy.QtCore import Qt, Signal  # type: ignore[attr-defined]
-from qtpy.QtWidgets import QFileDialog, QHBoxLayout, QLabel, QLineEdit, QPushButton, QSizePolicy, QWidget
+from qtpy.QtWidgets import QFileDialog, QFormLayout, QHBoxLayout, QLabel, QLineEdit, QPushButton, QSizePolicy, QWidget
 
 from napari_oriencode.errors import InputError, explain
 from napari_oriencode.settings import Settings
@@ -23,18 +24,29 @@ def text_label() -> QLabel:
     return label
 
 
+def form_layout(parent: QWidget) -> QFormLayout:
+    layout = QFormLayout(parent)
+    layout.setContentsMargins(0, 0, 0, 0)
+    layout.setVerticalSpacing(2)
+    layout.setFieldGrowthPolicy(QFormLayout.FieldGrowthPolicy.AllNonFixedFieldsGrow)
+    return layout
+
+
 class SettingsForm(Generic[_S]):
     """Text fields, not spin boxes: a figure that only the user knows starts empty, and none is clamped."""
 
     def __init__(self, kind: type[_S]) -> None:
-        self._kind = kind
+        self._kind, self.widget = kind, QWidget()
+        self.layout = form_layout(self.widget)
         self.fields: dict[str, LineEdit] = {}
         for name, field in kind.model_fields.items():
             self.fields[name] = edit = LineEdit(name=name, label=field.title, tooltip=field.description)
-            edit.native.setPlaceholderText("required" if field.is_required() else _shown(field.default))
-        self.container = Container(widgets=list(self.fields.values()))
-        self.container.margins = (0, 0, 0, 0)
-        self.container.native.layout().setSpacing(2)
+            edit.native.setPlaceholderText("required" if field.is_required() else _shown(field.default) or "optional")
+            self.layout.addRow(field.title, edit.native)
+
+    def on_change(self, react: Callable[[], object]) -> None:
+        for edit in self.fields.values():
+            edit.native.textChanged.connect(react)
 
     @property
     def typed(self) -> dict[str, str]:

@@ -109,6 +109,7 @@ def show_points(viewer: Any, rows: pd.DataFrame, colouring: str) -> None:
         axis_labels=_AXES[1:],
         size=25,
         border_width=0,
+        border_color="transparent",
         metadata={MARK: "points"},
     )
     layer.editable = False
@@ -118,6 +119,7 @@ def show_points(viewer: Any, rows: pd.DataFrame, colouring: str) -> None:
     depth[-3] = 4 * float(drawn[table.Z].abs().max()) + 1
     viewer.dims.thickness = tuple(depth)
     viewer.canvas.overlays.scale_bar.visible = True
+    viewer.fit_to_view(layers=[layer, *_ours(viewer, "movie")])
 
 
 def colour_points(viewer: Any, rows: pd.DataFrame, colouring: str) -> None:

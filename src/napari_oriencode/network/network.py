@@ -35,7 +35,7 @@ class _Residual(nn.Module):
         self.second = nn.Conv2d(channels, channels, 3, padding=1)
 
     def forward(self, features: Tensor) -> Tensor:
-        change: Tensor = self.second(F.silu(self.first(features)))
+        change: Tensor = self.second(F.relu_(self.first(features)))
         return features + change
 
 
@@ -72,7 +72,7 @@ class Network(nn.Module):
         images = F.pad(images, (0, -images.shape[2] % STRIDE_PX, 0, -images.shape[1] % STRIDE_PX))
         quads = images.unflatten(2, (-1, 2)).unflatten(1, (-1, 2)).transpose(2, 3).flatten(3)
         features = self.stem(quads.permute(0, 3, 1, 2))
-        features = self.gate(features + self.per_frame(F.silu(features)))
+        features = self.gate(features + self.per_frame(F.relu(features)))
         return features.permute(0, 2, 3, 1)  # type: ignore[no-any-return]
 
     def decode(self, features: Tensor) -> Tensor:

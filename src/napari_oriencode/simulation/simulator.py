@@ -39,14 +39,14 @@ class Batch(NamedTuple):
 
 
 class Simulator:
-    """Draws frames on the PSF's device. `context` is how many frames the network sees on either side."""
+    """Draws frames on `device`. `context` is how many frames the network sees on either side."""
 
-    def __init__(self, psf: PSF, camera: Camera, depth: Depth, context: int, seed: int) -> None:
-        self._psf, self._camera, self._depth, self._context = psf, camera, depth, context
-        self._rng, self._noise = np.random.default_rng(seed), noise_generator(psf.device, seed)
+    def __init__(self, psf: PSF, camera: Camera, depth: Depth, context: int, seed: int, device: torch.device) -> None:
+        self._psf, self._camera, self._depth, self._context = psf.to(device), camera, depth, context
+        self._rng, self._noise = np.random.default_rng(seed), noise_generator(device, seed)
         self._fwhm_nm = 2.355 * focal_width_nm(psf)
         self._core_px = core_radius_px(psf, max(map(abs, depth.reported)))
-        self._core = psf.cropped(self._core_px + 2)
+        self._core = self._psf.cropped(self._core_px + 2)
         self._recent: deque[Batch] = deque(maxlen=_MOST_RECENT)
 
     def batch(self, ranges: Ranges, movies: int, frames: int, side_px: int) -> Batch:

@@ -1,7 +1,7 @@
 """Survey the movie, then train a network on frames simulated to look like it."""
 
-import time
 from dataclasses import replace
+from time import monotonic
 from typing import Any
 
 import numpy as np
@@ -60,7 +60,7 @@ class Learner:
 
 
 def train(movie: Frames, psf: PSF, camera: Camera, settings: TrainingSettings, device: torch.device) -> Job[Model]:
-    began = time.monotonic()
+    began = monotonic()
     psf, depth, rng = psf.to(device), Depth.of(psf, settings.z_range_nm), np.random.default_rng(settings.seed)
     counts = yield from read_clips(movie, rng)
     clips, spots = [camera.to_photons(clip, device) for clip in counts], []
@@ -74,8 +74,8 @@ def train(movie: Frames, psf: PSF, camera: Camera, settings: TrainingSettings, d
         network = Network(Architecture()).to(device)
     model = Model(network, psf, camera, _scales(psf, ranges, depth), ranges, settings.z_range_nm, steps=0)
     learner = Learner(network, model.scales)
-    simulator = Simulator(psf, camera, depth, network.architecture.context, settings.seed)
-    surveyed, steps, done, surveyed_again = time.monotonic(), 0, 0.0, False
+    simulator = Simulator(psf, camera, depth, network.architecture.context, settings.seed, device)
+    surveyed, steps, done, surveyed_again = monotonic(), 0, 0.0, False
     while done < 1:
         yield (progress := Progress("Training", done))
         if not surveyed_again and done >= _SECOND_SURVEY_SHARE and steps >= _SECOND_SURVEY_STEPS:
@@ -86,7 +86,7 @@ def train(movie: Frames, psf: PSF, camera: Camera, settings: TrainingSettings, d
         steps += 1
         learner.step(batch, _LEARNING_RATE * min(steps / _WARM_UP_STEPS, 1) * (1 - done))
         if settings.minutes:
-            done = (time.monotonic() - surveyed) / max(60 * settings.minutes - (surveyed - began), 1e-3)
+            done = (monotonic() - surveyed) / max(60 * settings.minutes - (surveyed - began), 1e-3)
         else:
             done = steps / (settings.steps or DEFAULT_STEPS)
 

@@ -1,0 +1,86 @@
+"""A microscope in closed form, in numpy alone: the outside truth that the product is tested against."""
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy.optimize import linear_sum_assignment
+from scipy.special import ndtr
+
+from napari_oriencode.camera import Camera
+from napari_oriencode.psf.spline import PSF, interpolating
+
+CPU = torch.device("cpu")
+PIXEL = 100.0
+EMCCD = Camera(
+    pixel_size_nm=PIXEL, baseline_adu=100, electrons_per_adu=20, em_gain=100, read_noise_e=40, quantum_efficiency=0.9
+)
+CMOS = Camera(pixel_size_nm=PIXEL, baseline_adu=100, electrons_per_adu=0.5, read_noise_e=1.5, quantum_efficiency=0.8)
+XYZ = ["x [nm]", "y [nm]", "z [nm]"]
+
+
+def widths(z):
+    return 130 * np.hypot(1, (z - 250) / 400), 130 * np.hypot(1, (z + 250) / 400)
+
+
+def spot(x, y, z, shape):
+    """An astigmatic Gaussian, integrated over each pixel."""
+    sigma_x, sigma_y = widths(z)
+    rows, columns = (np.arange(n + 1) * PIXEL for n in shape)
+    return np.outer(np.diff(ndtr((rows - y) / sigma_y)), np.diff(ndtr((columns - x) / sigma_x)))
+
+
+def gaussian_psf():
+    planes = np.stack([spot(2050, 2050, z, (41, 41)) for z in np.arange(-1550, 1551, 50)])
+    return PSF(interpolating(torch.tensor(planes, dtype=torch.float32), (0, 1, 2)), PIXEL, -1550.0, 50.0)
+
+
+def expose(light, camera=EMCCD, seed=0):
+    rng = np.random.default_rng(seed)
+    electrons = rng.poisson(light * camera.quantum_efficiency)
+    if camera.em_gain > 1:
+        electrons = rng.gamma(electrons, camera.em_gain)
+    counts = rng.normal(electrons, camera.read_noise_e) / camera.electrons_per_adu + camera.baseline_adu
+    return counts.round().clip(0, 65535).astype(np.uint16)
+
+
+def bead_light(beads, shape=(110, 120), heights=None, bleached_to=1.0):
+    """`beads` are rows of x, y, z and photons. By default the focus moves into the sample in 25 nm steps."""
+    heights = np.arange(1000, -1001, -25) if heights is None else heights
+    return 5 + np.stack(
+        [
+            left * sum(photons * spot(x, y, z + height, shape) for x, y, z, photons in beads)
+            for height, left in zip(heights, np.geomspace(1, bleached_to, len(heights)), strict=True)
+        ]
+    )
+
+
+BEADS = [(2530, 2570, 20, 4e4), (9410, 2480, -35, 3e4), (2590, 8530, 0, 5e4), (9550, 8420, 60, 3.5e4)]
+
+
+def blinking(frames=120, shape=(45, 58), lit=4, haze=0, photons=5000, background=40, on_time=2.0, seed=0):
+    """Noiseless frames, and a row for each in-focus emitter in each frame."""
+    rng = np.random.default_rng(seed)
+    light, rows = np.full((frames, *shape), float(background)), []
+    for count, far in (lit, False), (haze, True):
+        for _ in range(round(count * frames / (on_time + 1))):
+            x, y = rng.uniform(0, shape[1] * PIXEL), rng.uniform(0, shape[0] * PIXEL)
+            z = rng.choice([-1, 1]) * rng.uniform(*((700, 1500) if far else (0, 500)))
+            start, flux = rng.uniform(0, frames), photons * rng.lognormal(0, 0.2)
+            stop, image = min(start + rng.exponential(on_time), frames), spot(x, y, z, shape)
+            for frame in range(int(start), int(np.ceil(stop))):
+                shone = flux * (min(frame + 1, stop) - max(frame, start))
+                light[frame] += shone * image
+                rows += [] if far else [(frame + 1, x, y, z, shone)]
+    return light, pd.DataFrame(rows, columns=["frame", *XYZ, "photons"])
+
+
+def matched(table, truth):
+    """Pairs of rows within 250 nm laterally and 500 nm axially, one to one in each frame."""
+    pairs = []
+    for frame, true in truth.groupby("frame"):
+        found = table[table["frame"] == frame]
+        miss = found[XYZ].to_numpy()[:, None] - true[XYZ].to_numpy()
+        near = (np.hypot(miss[..., 0], miss[..., 1]) <= 250) & (abs(miss[..., 2]) <= 500)
+        i, j = linear_sum_assignment(np.where(near, np.linalg.norm(miss, axis=2), 1e4))
+        pairs += [(found.index[a], true.index[b]) for a, b in zip(i, j, strict=True) if near[a, b]]
+    return table.loc[[a for a, _ in pairs]], truth.loc[[b for _, b in pairs]]

@@ -1,0 +1,96 @@
+"""The same code on other devices: for real where there is a GPU, and on fake tensors everywhere."""
+
+
+import numpy as np
+import optics
+import pytest
+import torch
+from optics import CPU, EMCCD, XYZ
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+from napari_oriencode import api, device
+from napari_oriencode.network.detection import detect
+from napari_oriencode.network.network import Network
+from napari_oriencode.psf.fit import fit_spots
+from napari_oriencode.simulation.simulator import Simulator
+from napari_oriencode.training.train import Learner
+
+META = torch.device("meta")
+
+
+def strict_tensors():
+    """Unlike plain meta tensors, fake ones refuse every operation that mixes two devices."""
+    return FakeTensorMode(allow_non_fake_inputs=True, shape_env=ShapeEnv())
+
+
+def test_fake_tensors_do_catch_a_mix_up():
+    with strict_tensors(), pytest.raises(RuntimeError, match="device"):
+        torch.ones(2, 2, device=META) @ torch.ones(2, 2)
+
+
+def test_simulation_and_training_stay_on_their_device(model):
+    simulator = Simulator(model.psf, EMCCD, model.depth, context=3, seed=0, device=META)
+    network = Network(model.network.architecture).to(META)
+    with strict_tensors():
+        batch = simulator.batch(model.ranges, 2, 4, 18)
+        Learner(network, model.scales).step(batch, 0.001)
+    assert {field.device for field in batch} == {META}
+
+
+def test_localization_and_fitting_stay_on_their_device(model):
+    network, psf = Network(model.network.architecture).to(META), model.psf.to(META)
+    with strict_tensors(), torch.no_grad():
+        photons = EMCCD.to_photons(np.zeros((3, 15, 15), np.uint16), META)
+        found = detect(network(model.scales.scale_light(photons)[None]), model.scales, (15, 15))
+        fit = fit_spots(psf, EMCCD, photons)
+    assert {field.device for field in (*found, *fit)} == {META}
+
+
+@pytest.mark.parametrize(("gpus", "mps", "chosen"), [(2, False, "cuda"), (0, True, "mps"), (0, False, "cpu")])
+def test_auto_takes_the_fastest_device(monkeypatch, gpus, mps, chosen):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
+    assert device.choose_device().type == chosen
+
+
+def test_a_gpu_that_torch_cannot_use_is_pointed_out(monkeypatch):
+    monkeypatch.setattr(torch.version, "cuda", None)
+    monkeypatch.setattr("shutil.which", lambda name: name)
+    assert "pip uninstall torch" in device.describe_device(CPU)
+
+
+@pytest.mark.cuda
+def test_cuda_simulates_what_the_cpu_does(model):
+    cpu, cuda = (
+        Simulator(model.psf, EMCCD, model.depth, 3, 0, torch.device(name)).batch(model.ranges, 2, 16, 32)
+        for name in ("cpu", "cuda")
+    )
+    for expected, actual in zip(cpu[1:], cuda[1:], strict=True):
+        torch.testing.assert_close(actual.cpu(), expected, rtol=0.01, atol=0.05)
+    difference = (cuda.frames.cpu() - cpu.frames) / (
+        EMCCD.variance(cpu.frames) + EMCCD.variance(cuda.frames.cpu())
+    ).sqrt()
+    assert difference.std() == pytest.approx(1, abs=0.08)
+
+
+@pytest.mark.cuda
+def test_cuda_calibrates_as_the_cpu_does(lab):
+    cpu, cuda = (api.calibrate(lab.beads, lab.camera, z_step_nm=25, device=name).psf for name in ("cpu", "cuda"))
+    at = cpu.centred(torch.linspace(-500, 500, 5), 8)
+    torch.testing.assert_close(cuda.spots(at, (17, 17)), cpu.spots(at, (17, 17)), rtol=0, atol=1e-3)
+
+
+@pytest.mark.cuda
+def test_cuda_localizes_as_the_cpu_does(lab, model):
+    cpu, cuda = (api.localize(lab.movie, model, device=name) for name in ("cpu", "cuda"))
+    ours, theirs = optics.matched(cuda, cpu)
+    assert len(ours) > 0.97 * max(len(cpu), len(cuda))
+    assert np.median(abs(ours[XYZ].to_numpy() - theirs[XYZ].to_numpy())) < 2
+
+
+@pytest.mark.cuda
+def test_cuda_trains_as_well_as_the_cpu(lab):
+    models = (api.train(lab.movie, lab.psf, lab.camera, steps=600, device=name) for name in ("cpu", "cuda"))
+    cpu, cuda = (len(optics.matched(api.localize(lab.movie, model), lab.truth)[0]) for model in models)
+    assert cuda == pytest.approx(cpu, rel=0.1)

@@ -1,0 +1,191 @@
+from importlib.resources import files
+from pathlib import Path
+
+import numpy as np
+import optics
+import pandas as pd
+import pytest
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QFileDialog
+
+from napari_oriencode import pipeline, sample
+from napari_oriencode.gui import layers
+from napari_oriencode.progress import Progress
+from napari_oriencode.training.settings import TrainingSettings
+
+
+@pytest.fixture
+def viewer(make_napari_viewer):
+    return make_napari_viewer(show=True)
+
+
+@pytest.fixture
+def dock(viewer):
+    from npe2 import PluginManager
+
+    manager = PluginManager.instance()
+    if "napari-oriencode" not in manager:
+        manager.register(str(Path(__file__).parent.parent / "napari.yaml"))
+    return viewer.window.add_plugin_dock_widget("napari-oriencode", "3D localization")[1]
+
+
+@pytest.fixture
+def press(qtbot, dock, monkeypatch):
+    """Click a button, answer its file dialog, and wait for its job."""
+
+    def press(button, answer="", wait=True):
+        for dialog in "getOpenFileName", "getSaveFileName":
+            monkeypatch.setattr(QFileDialog, dialog, lambda *_: (str(answer), ""))
+        qtbot.mouseClick(dock.buttons[button] if isinstance(button, str) else button, Qt.MouseButton.LeftButton)
+        if wait:
+            qtbot.waitUntil(lambda: not dock.jobs.busy, timeout=300_000)
+
+    return press
+
+
+def test_the_installed_manifest_is_the_top_level_one():
+    top = Path(__file__).parent.parent / "napari.yaml"
+    assert (files("napari_oriencode_manifest") / "napari.yaml").read_text() == top.read_text()
+
+
+def test_from_two_tiffs_to_a_csv(qtbot, viewer, dock, press, lab, tmp_path):
+    press(dock.movie.file_button, lab.movie)
+    press("Load camera…", lab.camera)
+    press(dock.beads.file_button, lab.beads)
+    qtbot.keyClicks(dock.calibration.fields["z_step_nm"].native, "25")
+    press("Calibrate")
+    assert "4 of 4 beads" in dock.psf.label.text()
+    qtbot.keyClicks(dock.training.fields["steps"].native, "250")
+    press("Train")
+    press("Localize")
+    press("Export CSV…", tmp_path / "out.csv")
+
+    table = pd.read_csv(tmp_path / "out.csv")
+    found, true = optics.matched(table, lab.truth[lab.truth.photons > 2500])
+    assert len(found) > 0.6 * (lab.truth.photons > 2500).sum()
+    assert np.median(abs(found["x [nm]"].to_numpy() - true["x [nm]"])) < 30
+    points, movie = viewer.layers[layers.POINTS], viewer.layers["movie.tif"]
+    np.testing.assert_allclose(points.data, table[["z [nm]", "y [nm]", "x [nm]"]], atol=0.01)
+    assert len(points._view_data) == len(table)
+    assert movie.data_to_world((0, 0, 0, 2))[2:] == pytest.approx((50, 250))
+
+    press("Save model…", tmp_path / "kept.model")
+    press("Save PSF…", tmp_path / "kept.psf")
+    press("Load PSF…", tmp_path / "kept.psf")
+    assert dock.model.label.text().startswith("Out of date")
+    press("Load model…", tmp_path / "kept.model")
+    assert dock.model.get().steps == 250
+
+
+@pytest.fixture
+def localized(dock, press, lab, model):
+    press(dock.movie.file_button, lab.movie)
+    press("Load model…", lab.model)
+    press("Localize")
+    return dock.table.get()
+
+
+def test_points_are_coloured_by_the_chosen_column(viewer, dock, localized):
+    points = viewer.layers[layers.POINTS]
+    for name, (column, _) in layers.COLOURINGS.items():
+        dock.colouring.setCurrentText(name)
+        ends = points.face_color[[localized[column].argmin(), localized[column].argmax()]]
+        np.testing.assert_allclose(ends, points.face_colormap.map([0, 1]), atol=0.15)
+        assert points.face_colorbar.visible
+
+
+def test_an_outlier_leaves_the_colour_bar_readable(viewer, localized):
+    localized.loc[0, "uncertainty_xy [nm]"] = 1e6
+    layers.show_points(viewer, localized, "Lateral uncertainty (nm)")
+    assert viewer.layers[layers.POINTS].face_contrast_limits[1] < 200
+
+
+def test_every_row_is_exported_when_only_some_are_drawn(viewer, press, localized, monkeypatch, tmp_path):
+    monkeypatch.setattr(layers, "MOST_POINTS", 50)
+    press("Localize")
+    press("Export CSV…", tmp_path / "all.csv")
+    assert len(viewer.layers[f"Localizations (50 of {len(localized)})"].data) == 50
+    assert len(pd.read_csv(tmp_path / "all.csv")) == len(localized)
+
+
+def test_a_changed_setting_marks_the_result_as_out_of_date(dock, localized):
+    assert not dock.table.label.text().startswith("Out of date")
+    dock.camera.fields["em_gain"].value = "50"
+    assert dock.table.label.text().startswith("Out of date")
+
+
+def test_cancel_stops_training(qtbot, dock, press, lab):
+    press(dock.movie.file_button, lab.movie)
+    press("Load camera…", lab.camera)
+    press("Load PSF…", lab.psf)
+    dock.training.fields["minutes"].value = "60"
+    press("Train", wait=False)
+    qtbot.waitUntil(
+        lambda: dock.jobs.status.text().endswith("left") and "Train" in dock.jobs.status.text(), timeout=60_000
+    )
+    assert not dock.buttons["Train"].isEnabled()
+    press(dock.jobs.cancel_button)
+    assert (dock.jobs.status.text(), dock.model.value) == ("Cancelled.", None)
+    assert dock.buttons["Train"].isEnabled()
+
+
+def test_removing_the_dock_closes_its_job(qtbot, viewer, dock):
+    closed = []
+
+    def endless():
+        try:
+            while True:
+                yield Progress("Working")
+                qtbot.wait(0)
+        finally:
+            closed.append(True)
+
+    dock.jobs.start(endless(), print)
+    qtbot.waitUntil(lambda: dock.jobs.status.text() == "Working")
+    viewer.window.remove_dock_widget(dock)
+    qtbot.waitUntil(lambda: bool(closed))
+
+
+@pytest.mark.parametrize(
+    ("error", "sentence"),
+    [
+        (RuntimeError("shapes <b>differ</b>\nat frame 0x7f"), "unexpected RuntimeError: shapes <b>differ</b>."),
+        (RuntimeError("CUDA out of memory. Tried to allocate"), "not enough memory"),
+    ],
+)
+def test_torchs_errors_reach_the_user_as_a_sentence(dock, press, localized, monkeypatch, error, sentence):
+    def failing(*_, **__):
+        yield Progress("Localizing")
+        raise error
+
+    monkeypatch.setattr(pipeline, "localize", failing)
+    press("Localize")
+    assert sentence in dock.jobs.status.text()
+    assert dock.jobs.status.textFormat() == Qt.TextFormat.PlainText
+    assert dock.table.get() is localized
+
+
+def test_what_is_missing_or_wrong_is_said(dock, press, lab):
+    press("Calibrate")
+    assert dock.jobs.status.text() == "Choose the bead z-stack first."
+    press(dock.movie.file_button, lab.camera)
+    assert "not a TIFF" in dock.jobs.status.text()
+    press(dock.beads.file_button, lab.beads)
+    press("Load camera…", lab.camera)
+    press("Calibrate")
+    assert dock.jobs.status.text() == "z step (nm) is missing."
+    press("Export CSV…")
+    assert dock.jobs.status.text() == "Localize a movie first."
+
+
+def test_opening_the_sample_fills_in_the_dock(viewer, dock, press):
+    viewer.open_sample("napari-oriencode", "demo")
+    assert [layer.name for layer in viewer.layers] == ["demo-beads.tif", "demo-movie.tif"]
+    press("Calibrate")
+    assert "5 of 6 beads" in dock.psf.label.text()
+
+
+def test_the_demo_presses_every_button(qtbot, viewer, dock, tmp_path):
+    dock.demonstrate(sample.write_sample(tmp_path, frames=100), TrainingSettings(steps=150), "cpu", tmp_path / "a.csv")
+    qtbot.waitUntil(lambda: not dock.jobs.busy, timeout=300_000)
+    assert len(pd.read_csv(tmp_path / "a.csv")) == len(viewer.layers[layers.POINTS].data) > 50

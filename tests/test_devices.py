@@ -1,6 +1,5 @@
 """The same code on other devices: for real where there is a GPU, and on fake tensors everywhere."""
 
-
 import numpy as np
 import optics
 import pytest

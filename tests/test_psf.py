@@ -79,5 +79,5 @@ def test_blur_keeps_a_flat_image_and_its_contrast_has_the_stated_noise():
     torch.testing.assert_close(blur(torch.full((9, 14), 3.0), 2), torch.full((9, 14), 3.0))
     noise = torch.randn(40, 64, 64, generator=torch.Generator().manual_seed(0))
     assert spot_contrast(noise, 1.5)[:, 12:-12, 12:-12].std() == pytest.approx(
-        contrast_noise(torch.ones(64, 64), 1.5)[32, 32], rel=0.04
+        contrast_noise(torch.ones(64, 64), 1.5)[32, 32].item(), rel=0.04
     )

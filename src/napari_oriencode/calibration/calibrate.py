@@ -60,8 +60,11 @@ def calibrate(stack: Frames, camera: Camera, settings: CalibrationSettings, devi
         found, beads = [bead.rejected_as(reason if bead in out else None) for bead in found], beads.only(~bad)
         usable(found)
 
-    reach_nm = beads.z_nm.amax(1).minimum(-beads.z_nm.amin(1))
-    reject(~(reach_nm >= _LEAST_REACH_NM), "in focus at an end of the stack")
+    def reject_one_sided() -> None:
+        reach_nm = beads.z_nm.amax(1).minimum(-beads.z_nm.amin(1))
+        reject(~(reach_nm >= _LEAST_REACH_NM), "in focus at an end of the stack")
+
+    reject_one_sided()
     total = beads.light.sum((2, 3)) / beads.photons
     near = beads.z_nm.abs() <= _CHECKED_NM
     reject(((total - 1).abs() * near).sum(1) > 0.3 * near.sum(1), "blinking or too dim")
@@ -76,6 +79,7 @@ def calibrate(stack: Frames, camera: Camera, settings: CalibrationSettings, devi
         if 1 <= done < _ROUNDS - 2:
             reject(misfit > (2.5 * misfit.quantile(0.5)).clamp(min=0.1), "unlike the others")
 
+    reject_one_sided()
     z_error_nm = _z_error_nm(beads, average(beads), camera)
     if not z_error_nm < _CHECKED_NM / 3:
         raise InputError(

@@ -40,9 +40,9 @@ class _LazyFrames:
     def __getitem__(self, key: Any) -> NDArray[Any]:
         frames, *rest = key if isinstance(key, tuple) else (key,)
         if isinstance(frames, slice):
-            return self._movie[frames][:, None][:, *rest]  # type: ignore[no-any-return]
+            return self._movie[frames][:, None][:, *rest]
         index = range(self.shape[0])[frames]
-        return self._movie[index : index + 1][*rest]  # type: ignore[no-any-return]
+        return self._movie[index : index + 1][*rest]
 
 
 def _placement(pixel_size_nm: float) -> dict[str, object]:

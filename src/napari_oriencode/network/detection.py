@@ -11,9 +11,9 @@ from napari_oriencode.network.channels import Scales
 # An emitter's probability spreads over the pixels up to this far apart.
 MERGE_RADIUS_PX = 2
 _LEAST_LOGIT = -2.2
-_LEAST_PROBABILITY = 0.5
+_LEAST_PROBABILITY = 0.6
 # Two guesses are of one emitter if they differ by less than this, squared and in units of their σ.
-_SAME_EMITTER = 6.0
+_SAME_EMITTER = 12.0
 
 
 class Detections(NamedTuple):

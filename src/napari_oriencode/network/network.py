@@ -73,7 +73,7 @@ class Network(nn.Module):
         quads = images.unflatten(2, (-1, 2)).unflatten(1, (-1, 2)).transpose(2, 3).flatten(3)
         features = self.stem(quads.permute(0, 3, 1, 2))
         features = self.gate(features + self.per_frame(F.relu(features)))
-        return features.permute(0, 2, 3, 1)  # type: ignore[no-any-return]
+        return features.permute(0, 2, 3, 1)
 
     def decode(self, features: Tensor) -> Tensor:
         """Raw outputs (n, rows / 2, columns / 2, 2, 2, 13) from (movies, frames + 2 context, ...) features.

@@ -53,4 +53,4 @@ class Muon(torch.optim.Optimizer):
 def optimizers(network: Network) -> list[torch.optim.Optimizer]:
     kernels: list[nn.Parameter] = [p for p in network.parameters() if p.ndim == 4]
     rest = [p for p in network.parameters() if p.ndim != 4]
-    return [Muon(kernels), torch.optim.Adam(rest, betas=(0.9, 0.99), foreach=True)]
+    return [Muon(kernels), torch.optim.Adam(rest, betas=(0.9, 0.99))]

@@ -63,8 +63,8 @@ def fit_clip(photons: Tensor, psf: PSF, camera: Camera, depth: Depth) -> Spots:
     peaks = is_peak.nonzero()
     radius = max(min(core_radius_px(psf, max(map(abs, depth.reported))), round(4 * sigma_px)), 2)
     windows = cut_out(photons, peaks[:, 0], peaks[:, 1:].flip(1), radius, outside=torch.nan)
-    whole = windows.isfinite().flatten(1).all(1)
-    peaks, fit = peaks[whole], fit_spots(psf, camera, windows[whole])
+    rest = windows.flatten(1).nanmedian(1).values[:, None, None]
+    fit = fit_spots(psf, camera, windows.where(windows.isfinite(), rest))
 
     moved_px = (fit.xyz[:, :2] / psf.pixel_size_nm - radius - 0.5).norm(dim=1)
     good = (moved_px < 2) & (fit.xyz[:, 2] > depth.trained[0]) & (fit.xyz[:, 2] < depth.trained[1])

@@ -50,7 +50,7 @@ class Learner:
             self._scaler.scale(loss(raw, batch, self._scales)).backward()
         for optimizer in self._optimizers:
             self._scaler.unscale_(optimizer)
-        torch.nn.utils.clip_grad_norm_(self._network.parameters(), 1.0, foreach=True)
+        torch.nn.utils.clip_grad_norm_(self._network.parameters(), 1.0)
         for optimizer in self._optimizers:
             for group in optimizer.param_groups:
                 group["lr"] = learning_rate

@@ -13,6 +13,7 @@ from torch import Tensor
 from napari_oriencode.camera import Camera
 from napari_oriencode.device import mixed_precision
 from napari_oriencode.frames import Frames
+from napari_oriencode.localization.bursts import BurstPool
 from napari_oriencode.localization.model import Model
 from napari_oriencode.network.detection import MERGE_RADIUS_PX, Detections, detect
 from napari_oriencode.network.network import STRIDE_PX, Network
@@ -56,6 +57,7 @@ def find_emitters(
     halo = STRIDE_PX * math.ceil((network.architecture.reach_px + MERGE_RADIUS_PX) / STRIDE_PX)
     tiles = list(itertools.product(_tiles(height, sizes.tile_px, halo), _tiles(width, sizes.tile_px, halo)))
     low, high = model.depth.reported
+    pool = BurstPool(frames)
 
     for start in range(0, frames, sizes.chunk_frames):
         stop = min(start + sizes.chunk_frames, frames)
@@ -69,12 +71,14 @@ def find_emitters(
                     continue
                 corner = torch.tensor([columns.start, rows.start, 0])
                 pixel, xyz = found.pixel + corner[:2], found.xyz + corner * camera.pixel_size_nm
-                keep = (xyz[:, 2] >= low) & (xyz[:, 2] <= high)
+                keep = torch.ones_like(found.frame, dtype=torch.bool)
                 for at, own in zip(pixel.T, (own_columns, own_rows), strict=True):
                     keep &= (at >= own.start) & (at < own.stop)
                 parts.append(found._replace(frame=found.frame + start, pixel=pixel, xyz=xyz).only(keep))
         chunk = Detections.joined(parts)
-        deliver(chunk.only(((chunk.frame * height + chunk.pixel[:, 1]) * width + chunk.pixel[:, 0]).argsort()))
+        chunk = chunk.only(((chunk.frame * height + chunk.pixel[:, 1]) * width + chunk.pixel[:, 0]).argsort())
+        chunk = pool.add(chunk, stop) if context else chunk
+        deliver(chunk.only((chunk.xyz[:, 2] >= low) & (chunk.xyz[:, 2] <= high)))
 
 
 def _run_tile(

@@ -11,6 +11,7 @@ from napari_oriencode.settings import Settings
 
 # Tiles that start at multiples of this many pixels see the frame as the whole does.
 STRIDE_PX = 4
+_START_GAINS = {"stem": 2.0, "fusion": 2.0, "second": 0.5, "head": 0.06}
 
 
 class Architecture(Settings):
@@ -35,8 +36,9 @@ class _Residual(nn.Module):
         self.second = nn.Conv2d(channels, channels, 3, padding=1)
 
     def forward(self, features: Tensor) -> Tensor:
-        change: Tensor = self.second(F.relu_(self.first(features)))
-        return features + change
+        # Each pixel is normalised on its own, so nothing depends on the size of the frame.
+        level = F.layer_norm(features.permute(0, 2, 3, 1), features.shape[1:2]).permute(0, 3, 1, 2)
+        return features + self.second(F.relu_(self.first(level)))
 
 
 class Network(nn.Module):
@@ -63,8 +65,11 @@ class Network(nn.Module):
         self.up = nn.ConvTranspose2d(coarse, fine, 2, stride=2)
         self.after = _Residual(fine)
         self.head = nn.Linear(fine, 4 * CHANNELS)
-        nn.init.zeros_(self.head.bias)
-        self.head.weight.data *= 0.1
+        for name, layer in self.named_modules():
+            if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d | nn.Linear) and layer.bias is not None:
+                # With torch's smaller start the deep units die early in training.
+                layer.weight.data *= 3**0.5 * _START_GAINS.get(name.rpartition(".")[2], 1.0)
+                layer.bias.data.zero_()
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def encode(self, images: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from napari_oriencode.psf.spline import PSF
 
 # Errors in z scatter emitters across the ends of the range. Reporting a little past them keeps those
 # that fall outwards, and training further still keeps z from piling up at the ends.
-_REPORTED_MARGIN_NM, _TRAINED_MARGIN_NM = 100.0, 150.0
+_REPORTED_MARGIN_NM, _TRAINED_MARGIN_NM = 125.0, 150.0
 _HAZE_DEPTH_NM = 1000.0
 
 

@@ -13,8 +13,7 @@ from napari_oriencode.simulation.ranges import Ranges
 
 Array: TypeAlias = NDArray[np.float64]
 
-# However sparse the movie, each training frame needs some emitters to learn from.
-_LEAST_DENSITY_PER_UM2 = 1.2
+# A little haze is always there, whether or not the survey saw it.
 _LEAST_HAZE_PER_UM2 = 0.1
 # Emitters this far outside the frame still shine into it.
 _FOCUS_MARGIN_NM, _HAZE_MARGIN_NM = 300.0, 700.0
@@ -58,7 +57,7 @@ def draw_bursts(
         flux = typical * np.exp(spread * rng.normal(size=len(z)))
         return Bursts(np.column_stack([xy, z]), shares * flux * rng.lognormal(0, flicker, shares.shape))
 
-    xy, shares = scatter(max(ranges.density_per_um2, _LEAST_DENSITY_PER_UM2) * rng.uniform(0.6, 1.5), _FOCUS_MARGIN_NM)
+    xy, shares = scatter(ranges.density_per_um2 * rng.uniform(0.6, 1.5), _FOCUS_MARGIN_NM)
     shares[:, rng.uniform(size=len(xy)) < 0.003] = 1  # Fiducials, and molecules that never go dark.
     in_focus = light_up(xy, rng.uniform(*depth.trained, len(xy)), shares)
 

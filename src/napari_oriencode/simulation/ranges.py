@@ -16,6 +16,9 @@ class Ranges(Settings):
     haze_per_um2: float = Field(ge=0, description="Out-of-focus emitters lit in a frame.")
     on_time_frames: float = Field(gt=0, description="Mean length of a burst.")
 
+    def at_least(self, density_per_um2: float) -> "Ranges":
+        return self.model_copy(update={"density_per_um2": max(self.density_per_um2, density_per_um2)})
+
     def __str__(self) -> str:
         return (
             f"{self.photons:.0f} photons a frame, on for {self.on_time_frames:.1f} frames, "

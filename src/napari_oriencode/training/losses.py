@@ -8,8 +8,8 @@ from napari_oriencode.network import channels
 from napari_oriencode.network.channels import Scales
 from napari_oriencode.simulation.simulator import Batch
 
-_ANCHOR_WEIGHT = 0.1
-_BACKGROUND_WEIGHT = 0.02
+_ANCHOR_WEIGHT = 0.07
+_BACKGROUND_WEIGHT = 0.015
 
 
 def _log_normal(miss: Tensor, sigma: Tensor) -> Tensor:

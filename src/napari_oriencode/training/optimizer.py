@@ -14,6 +14,8 @@ from napari_oriencode.device import compute_dtype
 from napari_oriencode.network.network import Network
 
 _MOMENTUM = 0.9
+# At the full learning rate, biases drift far enough to switch their units off.
+_ADAM_PACE = 0.4
 
 
 def orthogonalised(matrices: Tensor) -> Tensor:
@@ -53,4 +55,4 @@ class Muon(torch.optim.Optimizer):
 def optimizers(network: Network) -> list[torch.optim.Optimizer]:
     kernels: list[nn.Parameter] = [p for p in network.parameters() if p.ndim == 4]
     rest = [p for p in network.parameters() if p.ndim != 4]
-    return [Muon(kernels), torch.optim.Adam(rest, betas=(0.9, 0.99))]
+    return [Muon(kernels), torch.optim.Adam([{"params": rest, "pace": _ADAM_PACE}], betas=(0.9, 0.99))]

@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from napari_oriencode.camera import Camera
 from napari_oriencode.errors import InputError
+from napari_oriencode.localization.bursts import in_time, nearest_later
 from napari_oriencode.progress import Job, Progress
 from napari_oriencode.psf.blur import blur, blurred_variance
 from napari_oriencode.psf.render import render
@@ -70,16 +71,11 @@ def survey(clips: list[Tensor], spots: list[Spots], psf: PSF, camera: Camera, de
     )
 
 
-def _in_time(found: Spots, later: int = 0) -> Array:
-    """Positions in a space where different frames are far apart."""
-    return np.column_stack([found.xyz[:, :2].cpu().numpy(), 1e6 * (found.frame.cpu().numpy() + later)])
-
-
 def _link(found: Spots, clip_frames: int) -> _Bursts:
-    _, following = KDTree(_in_time(found)).query(_in_time(found, later=1), distance_upper_bound=_SAME_SPOT_NM)
+    following = nearest_later(found.frame, found.xyz, 1, _SAME_SPOT_NM).tolist()
     count, photons = len(following), found.photons.tolist()
     chains = []
-    for spot in sorted(set(range(count)) - set(following.tolist())):
+    for spot in sorted(set(range(count)) - set(following)):
         chain = []
         while spot < count:
             chain.append(photons[spot])
@@ -92,7 +88,7 @@ def _link(found: Spots, clip_frames: int) -> _Bursts:
 def _density_per_um2(clips: list[Tensor], spots: list[Spots], pixel_size_nm: float) -> float:
     """The mean over the field or, where emitters crowd on structures, what they see around them."""
     count = sum(len(found.frame) for found in spots)
-    trees = (KDTree(_in_time(found)) for found in spots)
+    trees = (KDTree(in_time(found.frame, found.xyz)) for found in spots)
     neighbours = sum(tree.count_neighbors(tree, _NEIGHBOURHOOD_NM) for tree in trees) / count - 1
     mean = count / sum(clip.numel() for clip in clips) / pixel_size_nm**2
     return 1e6 * float(max(mean, neighbours / (np.pi * _NEIGHBOURHOOD_NM**2)))

@@ -29,7 +29,9 @@ from napari_oriencode.training.spots import STAGE, Spots, fit_clip, read_clips
 from napari_oriencode.training.survey import LEAST_SPOTS, survey
 
 _MOVIES, _FRAMES, _SIDE_PX = 2, 16, 32
-_LEARNING_RATE, _WARM_UP_STEPS = 0.008, 30
+# However sparse the movie, the network learns fastest from many emitters; it ends on frames more like it.
+_FIRST_DENSITY_PER_UM2, _LAST_DENSITY_PER_UM2 = 1.5, 0.4
+_LEARNING_RATE, _WARM_UP_STEPS = 0.005, 30
 # By then the network sees the movie better than the plain fit did, and the survey is repeated with it.
 _SECOND_SURVEY_SHARE, _SECOND_SURVEY_STEPS = 0.25, 300
 
@@ -53,7 +55,7 @@ class Learner:
         torch.nn.utils.clip_grad_norm_(self._network.parameters(), 1.0)
         for optimizer in self._optimizers:
             for group in optimizer.param_groups:
-                group["lr"] = learning_rate
+                group["lr"] = learning_rate * group.get("pace", 1.0)
             self._scaler.step(optimizer)
             optimizer.zero_grad()
         self._scaler.update()
@@ -82,7 +84,9 @@ def train(movie: Frames, psf: PSF, camera: Camera, settings: TrainingSettings, d
             ranges = yield from within(_survey_with(model, counts), lambda _: progress)
             surveyed_again = True
         # Sizes vary so that the network learns the edge of a frame that is no multiple of its stride.
-        batch = simulator.batch(ranges, _MOVIES, _FRAMES, _SIDE_PX - int(rng.choice(STRIDE_PX, p=[0.7, 0.1, 0.1, 0.1])))
+        side_px = _SIDE_PX - int(rng.choice(STRIDE_PX, p=[0.7, 0.1, 0.1, 0.1]))
+        least_per_um2 = _FIRST_DENSITY_PER_UM2 * (1 - done) + _LAST_DENSITY_PER_UM2 * done
+        batch = simulator.batch(ranges.at_least(least_per_um2), _MOVIES, _FRAMES, side_px)
         steps += 1
         learner.step(batch, _LEARNING_RATE * min(steps / _WARM_UP_STEPS, 1) * (1 - done))
         if settings.minutes:

@@ -20,6 +20,11 @@ def pytest_runtest_setup(item):
         pytest.skip("no CUDA device")
 
 
+@pytest.fixture(autouse=True)
+def _own_config(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("ORIENCODE_CONFIG", str(tmp_path_factory.mktemp("config")))
+
+
 @pytest.fixture(scope="session")
 def public_data():
     if "ORIENCODE_TEST_DATA" not in os.environ:

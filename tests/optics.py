@@ -7,7 +7,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.special import ndtr
 
 from napari_oriencode.camera import Camera
-from napari_oriencode.psf.spline import PSF, interpolating
+from napari_oriencode.psf.spline import through_planes
 
 CPU = torch.device("cpu")
 PIXEL = 100.0
@@ -29,9 +29,27 @@ def spot(x, y, z, shape):
     return np.outer(np.diff(ndtr((rows - y) / sigma_y)), np.diff(ndtr((columns - x) / sigma_x)))
 
 
-def gaussian_psf():
+def leaning(x, y, z, shape):
+    """A spot with a tail to one side, as coma gives. Its centroid is the emitter's position."""
+    return 0.75 * spot(x - 60, y - 20, z, shape) + 0.25 * spot(x + 180, y + 60, z, shape)
+
+
+def round_spot(x, y, z, shape):
+    """No astigmatism: alike on both sides of focus."""
+    rows, columns = (np.arange(n + 1) * PIXEL for n in shape)
+    sigma = 130 * np.hypot(1, z / 400)
+    return np.outer(np.diff(ndtr((rows - y) / sigma)), np.diff(ndtr((columns - x) / sigma)))
+
+
+def double_helix(x, y, z, shape):
+    """Two lobes that turn about the emitter, and part a little away from focus."""
+    arm = 450 * np.hypot(1, z / 2000) * np.exp(1j * np.pi * z / 2400)
+    return sum(round_spot(x + side * arm.real, y + side * arm.imag, z / 3, shape) for side in (-1, 1)) / 2
+
+
+def gaussian_psf(spot=spot):
     planes = np.stack([spot(2050, 2050, z, (41, 41)) for z in np.arange(-1550, 1551, 50)])
-    return PSF(interpolating(torch.tensor(planes, dtype=torch.float32), (0, 1, 2)), PIXEL, -1550.0, 50.0)
+    return through_planes(torch.tensor(planes, dtype=torch.float32), PIXEL, -1550.0, 50.0)
 
 
 def expose(light, camera=EMCCD, seed=0):
@@ -43,7 +61,7 @@ def expose(light, camera=EMCCD, seed=0):
     return counts.round().clip(0, 65535).astype(np.uint16)
 
 
-def bead_light(beads, shape=(110, 120), heights=None, bleached_to=1.0):
+def bead_light(beads, shape=(110, 120), heights=None, bleached_to=1.0, spot=spot):
     """`beads` are rows of x, y, z and photons. By default the focus moves into the sample in 25 nm steps."""
     heights = np.arange(1000, -1001, -25) if heights is None else heights
     return 5 + np.stack(
@@ -57,7 +75,7 @@ def bead_light(beads, shape=(110, 120), heights=None, bleached_to=1.0):
 BEADS = [(2530, 2570, 20, 4e4), (9410, 2480, -35, 3e4), (2590, 8530, 0, 5e4), (9550, 8420, 60, 3.5e4)]
 
 
-def blinking(frames=120, shape=(45, 58), lit=4, haze=0, photons=5000, background=40, on_time=2.0, seed=0):
+def blinking(frames=120, shape=(45, 58), lit=4, haze=0, photons=5000, background=40, on_time=2.0, seed=0, spot=spot):
     """Noiseless frames, and a row for each in-focus emitter in each frame."""
     rng = np.random.default_rng(seed)
     light, rows = np.full((frames, *shape), float(background)), []

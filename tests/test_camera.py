@@ -3,8 +3,8 @@ import pytest
 import torch
 from optics import CMOS, CPU, EMCCD
 
-from napari_oriencode.api import InputError, load_camera
-from napari_oriencode.camera import Camera
+from napari_oriencode.api import CameraSettings, InputError, Optics, load_camera
+from napari_oriencode.io.camera_file import preset_names, remember_camera, save_camera
 
 
 @pytest.mark.parametrize(
@@ -27,13 +27,13 @@ def test_a_dark_pixel_has_read_noise_alone():
 
 @pytest.mark.parametrize("off", [0, 1, "off", "Off", "0", False])
 def test_every_way_of_saying_no_em_gain(off):
-    assert Camera(**{**dict(EMCCD), "em_gain": off}).em_gain == 1
+    assert CameraSettings(em_gain=off).em_gain == 1
 
 
 def test_a_camera_file_from_notepad(tmp_path):
     path = tmp_path / "camera.toml"
     path.write_bytes(b"\xef\xbb\xbfpixel_size_nm = 108\r\nbaseline_adu = 100\r\n\r\nelectrons_per_adu = 0.46\r\n")
-    assert load_camera(path) == Camera(pixel_size_nm=108, baseline_adu=100, electrons_per_adu=0.46)
+    assert load_camera(path) == CameraSettings(pixel_size_nm=108, baseline_adu=100, electrons_per_adu=0.46)
 
 
 @pytest.mark.parametrize(
@@ -52,3 +52,27 @@ def test_a_wrong_camera_file_is_named_with_its_fault(tmp_path, line, complaint):
     with pytest.raises(InputError, match=complaint) as caught:
         load_camera(path)
     assert "camera.toml" in str(caught.value)
+
+
+def test_a_remembered_camera_is_found_by_its_name():
+    camera = CameraSettings(pixel_size_nm=127, optics=Optics(immersion_index="oil", sample_index=1.34, na=1.49))
+    remember_camera(camera, "iXon 17 MHz")
+    assert preset_names() == ["iXon 17 MHz"]
+    assert load_camera("iXon 17 MHz") == camera
+    with pytest.raises(InputError, match="remembered cameras are iXon 17 MHz"):
+        load_camera("Evolve")
+    with pytest.raises(InputError, match="cannot name a camera"):
+        remember_camera(camera, "../elsewhere")
+
+
+def test_a_saved_camera_comes_back(tmp_path):
+    save_camera(EMCCD, tmp_path / "a.toml")
+    assert dict(load_camera(tmp_path / "a.toml")) == dict(EMCCD)
+
+
+def test_the_z_factor_is_the_ratio_of_indices_at_low_aperture_and_less_at_high():
+    assert Optics(immersion_index=1.0, sample_index=1.333, na=0.3).z_factor == pytest.approx(1.333, rel=0.02)
+    assert 0.6 < Optics(immersion_index="oil", sample_index="water").z_factor < 0.8
+    assert Optics(immersion_index="water", sample_index="water").z_factor == pytest.approx(1)
+    with pytest.raises(ValueError, match="both"):
+        Optics(sample_index="water")

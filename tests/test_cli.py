@@ -30,6 +30,7 @@ def test_the_steps_one_by_one(folder, capsys):
     assert json.loads(capsys.readouterr().out).items() >= {"frames": 120, "height": 45, "width": 58}.items()
     oriencode("calibrate beads.tif --z-step -25 --camera camera.toml -o new.psf")
     assert "4 of 4 beads" in capsys.readouterr().out
+    assert (folder / "new.psf.png").read_bytes().startswith(b"\x89PNG")
     oriencode("train movie.tif --psf new.psf --camera camera.toml --steps 2 --z-range 400 --seed 3 -o new.model")
     assert (api.load_model("new.model").steps, api.load_model("new.model").z_range_nm) == (2, 400)
     shutil.copy("movie.tif", "second.tif")
@@ -38,7 +39,9 @@ def test_the_steps_one_by_one(folder, capsys):
 
 
 def test_run_does_all_three(folder, lab):
-    oriencode("run movie.tif --beads beads.tif --z-step 25 --camera camera.toml --steps 200 --save-model m -o a.csv")
+    oriencode("run movie.tif --beads beads.tif --z-step 25 --pixel-size 100 --steps 200 --save-model m -o a.csv")
+    oriencode("convert a.csv -o a.hdf5")
+    assert len(api.read_table("a.hdf5")) == len(pd.read_csv("a.csv"))
     assert len(optics.matched(pd.read_csv("a.csv"), lab.truth)[0]) > 100
     assert api.load_model("m").steps == 200
 
@@ -75,6 +78,13 @@ RUN = "run {} --beads {} --z-step {} --camera camera.toml -o {}"
         ("localize movie.tif --model scope.model -o scope.model", "is an input"),
         ("localize movie.tif lost.tif --model scope.model -o tables", "no file or folder at lost.tif"),
         ("localize movie.tif movie.tif --model scope.model -o tables", "both be written"),
+        (RUN.format("movie.tif", "beads.tif", 25, "camera.toml"), "is an input"),
+        (RUN.format("movie.tif", "beads.tif", 25, "a.csv --em-gain 1000"), "contradicts the camera's settings"),
+        (RUN.format("movie.tif", "beads.tif", 25, "a.csv --frames 7"), "--frames cannot be '7'"),
+        (RUN.format("movie.tif", "beads.tif", 25, "a.csv --pixel-size 0.1"), "--pixel-size cannot be 0.1"),
+        ("run movie.tif --beads beads.tif --z-step 25 -o a.csv", "Give the pixel size"),
+        ("calibrate beads.tif --pixel-size 100 -o a.psf", "Give the z step"),
+        ("convert camera.toml -o a.csv", "no header line"),
         ("localize movie.tif -o a.csv", "--model"),
     ],
 )

@@ -5,11 +5,14 @@ import numpy as np
 import optics
 import pandas as pd
 import pytest
+import tifffile
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QFileDialog
 
-from napari_oriencode import pipeline, sample
-from napari_oriencode.gui import layers
+from napari_oriencode import api, sample
+from napari_oriencode.gui import points_layer
+from napari_oriencode.gui.dialogs import ReportDialog
+from napari_oriencode.pipeline import localizing
 from napari_oriencode.progress import Progress
 from napari_oriencode.training.settings import TrainingSettings
 
@@ -36,6 +39,7 @@ def press(qtbot, dock, monkeypatch):
     def press(button, answer="", wait=True):
         for dialog in "getOpenFileName", "getSaveFileName":
             monkeypatch.setattr(QFileDialog, dialog, lambda *_: (str(answer), ""))
+        monkeypatch.setattr(QFileDialog, "getOpenFileNames", lambda *_: ([str(answer)], ""))
         qtbot.mouseClick(dock.buttons[button] if isinstance(button, str) else button, Qt.MouseButton.LeftButton)
         if wait:
             qtbot.waitUntil(lambda: not dock.jobs.busy, timeout=300_000)
@@ -49,22 +53,25 @@ def test_the_installed_manifest_is_the_top_level_one():
 
 
 def test_from_two_tiffs_to_a_csv(qtbot, viewer, dock, press, lab, tmp_path):
-    press(dock.movie.file_button, lab.movie)
+    press(dock.data.movie.file_button, lab.movie)
     press("Load camera…", lab.camera)
     press(dock.beads.file_button, lab.beads)
     qtbot.keyClicks(dock.calibration.fields["z_step_nm"].native, "25")
     press("Calibrate")
     assert "4 of 4 beads" in dock.psf.label.text()
+    press("Report…")
+    assert dock.findChild(ReportDialog).picture.pixmap().width() > 1000
+    dock.findChild(ReportDialog).close()
     qtbot.keyClicks(dock.training.fields["steps"].native, "250")
     press("Train")
     press("Localize")
-    press("Export CSV…", tmp_path / "out.csv")
+    press("Export…", tmp_path / "out.csv")
 
     table = pd.read_csv(tmp_path / "out.csv")
     found, true = optics.matched(table, lab.truth[lab.truth.photons > 2500])
     assert len(found) > 0.6 * (lab.truth.photons > 2500).sum()
     assert np.median(abs(found["x [nm]"].to_numpy() - true["x [nm]"])) < 30
-    points, movie = viewer.layers[layers.POINTS], viewer.layers["movie.tif"]
+    points, movie = viewer.layers[points_layer.POINTS], viewer.layers["movie.tif"]
     np.testing.assert_allclose(points.data, table[["z [nm]", "y [nm]", "x [nm]"]], atol=0.01)
     assert len(points._view_data) == len(table)
     assert movie.data_to_world((0, 0, 0, 2))[2:] == pytest.approx((50, 250))
@@ -79,15 +86,15 @@ def test_from_two_tiffs_to_a_csv(qtbot, viewer, dock, press, lab, tmp_path):
 
 @pytest.fixture
 def localized(dock, press, lab, model):
-    press(dock.movie.file_button, lab.movie)
+    press(dock.data.movie.file_button, lab.movie)
     press("Load model…", lab.model)
     press("Localize")
     return dock.table.get()
 
 
 def test_points_are_coloured_by_the_chosen_column(viewer, dock, localized):
-    points = viewer.layers[layers.POINTS]
-    for name, (column, _) in layers.COLOURINGS.items():
+    points = viewer.layers[points_layer.POINTS]
+    for name, (column, _) in points_layer.COLOURINGS.items():
         dock.colouring.setCurrentText(name)
         ends = points.face_color[[localized[column].argmin(), localized[column].argmax()]]
         np.testing.assert_allclose(ends, points.face_colormap.map([0, 1]), atol=0.15)
@@ -96,26 +103,26 @@ def test_points_are_coloured_by_the_chosen_column(viewer, dock, localized):
 
 def test_an_outlier_leaves_the_colour_bar_readable(viewer, localized):
     localized.loc[0, "uncertainty_xy [nm]"] = 1e6
-    layers.show_points(viewer, localized, "Lateral uncertainty (nm)")
-    assert viewer.layers[layers.POINTS].face_contrast_limits[1] < 200
+    points_layer.show_points(viewer, localized, "Lateral uncertainty (nm)")
+    assert viewer.layers[points_layer.POINTS].face_contrast_limits[1] < 200
 
 
 def test_every_row_is_exported_when_only_some_are_drawn(viewer, press, localized, monkeypatch, tmp_path):
-    monkeypatch.setattr(layers, "MOST_POINTS", 50)
+    monkeypatch.setattr(points_layer, "MOST_POINTS", 50)
     press("Localize")
-    press("Export CSV…", tmp_path / "all.csv")
+    press("Export…", tmp_path / "all.csv")
     assert len(viewer.layers[f"Localizations (50 of {len(localized)})"].data) == 50
     assert len(pd.read_csv(tmp_path / "all.csv")) == len(localized)
 
 
 def test_a_changed_setting_marks_the_result_as_out_of_date(dock, localized):
     assert not dock.table.label.text().startswith("Out of date")
-    dock.camera.fields["em_gain"].value = "50"
+    dock.data.figures.fields["em_gain"].value = "50"
     assert dock.table.label.text().startswith("Out of date")
 
 
 def test_cancel_stops_training(qtbot, dock, press, lab):
-    press(dock.movie.file_button, lab.movie)
+    press(dock.data.movie.file_button, lab.movie)
     press("Load camera…", lab.camera)
     press("Load PSF…", lab.psf)
     dock.training.fields["minutes"].value = "60"
@@ -158,7 +165,7 @@ def test_torchs_errors_reach_the_user_as_a_sentence(dock, press, localized, monk
         yield Progress("Localizing")
         raise error
 
-    monkeypatch.setattr(pipeline, "localize", failing)
+    monkeypatch.setattr(localizing, "localize", failing)
     press("Localize")
     assert sentence in dock.jobs.status.text()
     assert dock.jobs.status.textFormat() == Qt.TextFormat.PlainText
@@ -168,13 +175,13 @@ def test_torchs_errors_reach_the_user_as_a_sentence(dock, press, localized, monk
 def test_what_is_missing_or_wrong_is_said(dock, press, lab):
     press("Calibrate")
     assert dock.jobs.status.text() == "Choose the bead z-stack first."
-    press(dock.movie.file_button, lab.camera)
+    press(dock.data.movie.file_button, lab.camera)
     assert "not a TIFF" in dock.jobs.status.text()
     press(dock.beads.file_button, lab.beads)
     press("Load camera…", lab.camera)
     press("Calibrate")
-    assert dock.jobs.status.text() == "z step (nm) is missing."
-    press("Export CSV…")
+    assert dock.jobs.status.text().endswith("Give the z step.")
+    press("Export…")
     assert dock.jobs.status.text() == "Localize a movie first."
 
 
@@ -188,4 +195,39 @@ def test_opening_the_sample_fills_in_the_dock(viewer, dock, press):
 def test_the_demo_presses_every_button(qtbot, viewer, dock, tmp_path):
     dock.demonstrate(sample.write_sample(tmp_path, frames=100), TrainingSettings(steps=150), "cpu", tmp_path / "a.csv")
     qtbot.waitUntil(lambda: not dock.jobs.busy, timeout=300_000)
-    assert len(pd.read_csv(tmp_path / "a.csv")) == len(viewer.layers[layers.POINTS].data) > 50
+    assert len(pd.read_csv(tmp_path / "a.csv")) == len(viewer.layers[points_layer.POINTS].data) > 50
+
+
+def test_a_camera_is_remembered_and_its_media_correct_z(dock, press, localized):
+    dock.data.optics.fields["immersion_index"].value, dock.data.optics.fields["sample_index"].value = "oil", "water"
+    dock.data.preset.setCurrentText("iXon")
+    press("Remember")
+    dock.data.fill(api.CameraSettings())
+    dock.data.preset.textActivated.emit("iXon")
+    assert dock.data.camera().em_gain == 100
+    press("Localize")
+    assert dock.table.get()["z [nm]"].std() < 0.8 * localized["z [nm]"].std()
+
+
+def test_a_channel_and_a_region_are_chosen_in_the_dock(viewer, dock, press, tmp_path):
+    data = np.arange(2 * 3 * 20 * 30, dtype=np.uint16).reshape(3, 2, 20, 30)
+    tifffile.imwrite(tmp_path / "a.tif", data, ome=True, metadata={"axes": "TCYX", "PhysicalSizeX": 0.16})
+    press(dock.data.movie.file_button, tmp_path / "a.tif")
+    assert "Choose a channel" in dock.jobs.status.text()
+    assert dock.data.unfold.isChecked()
+    dock.data.part.fill(api.Selection(channel=2, region="10,5,8,8"))
+    dock.data.part.fields["region"].native.editingFinished.emit()
+    layer = viewer.layers["a.tif"]
+    np.testing.assert_array_equal(layer.data[1, 0], data[1, 1, 5:13, 10:18])
+    assert layer.data_to_world((0, 0, 0, 0))[2:] == pytest.approx((5.5 * 160, 10.5 * 160))
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.hdf5"])
+def test_napari_opens_and_saves_whole_tables(viewer, localized, monkeypatch, tmp_path, name):
+    viewer.layers.clear()
+    api.export(localized, tmp_path / name)
+    monkeypatch.setattr(points_layer, "MOST_POINTS", 50)
+    (layer,) = viewer.open(tmp_path / name, plugin="napari-oriencode")
+    assert len(layer._view_data) == 50
+    layer.save(str(tmp_path / f"again-{name}"), plugin="napari-oriencode")
+    np.testing.assert_allclose(api.read_table(tmp_path / f"again-{name}")[optics.XYZ], localized[optics.XYZ], atol=0.01)

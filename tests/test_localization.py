@@ -72,7 +72,7 @@ def test_only_a_chunk_is_ever_read(model):
 @pytest.mark.parametrize("counts", [0, 100, 280])
 def test_a_blank_movie_gives_an_empty_table(tmp_path, model, counts):
     tifffile.imwrite(tmp_path / "blank.tif", np.full((8, 32, 32), counts, np.uint16))
-    api.localize_to_csv(tmp_path / "blank.tif", model, tmp_path / "blank.csv")
+    api.localize_to_file(tmp_path / "blank.tif", model, tmp_path / "blank.csv")
     table = pd.read_csv(tmp_path / "blank.csv")
     assert table.empty
     assert "x [nm]" in table

@@ -8,8 +8,9 @@ import safetensors.torch
 import tifffile
 import torch
 
-from napari_oriencode import api, pipeline
+from napari_oriencode import api
 from napari_oriencode.api import InputError
+from napari_oriencode.pipeline import localizing
 from napari_oriencode.progress import Countdown, Progress
 
 COLUMNS = (
@@ -19,7 +20,7 @@ COLUMNS = (
 
 
 def test_a_saved_model_writes_the_same_table_with_its_record(tmp_path, lab, model):
-    api.localize_to_csv(lab.movie, lab.model, tmp_path / "a.csv")
+    api.localize_to_file(lab.movie, lab.model, tmp_path / "a.csv")
     written, kept = pd.read_csv(tmp_path / "a.csv"), api.localize(lab.movie, model)
     assert (tmp_path / "a.csv").read_text().splitlines()[0] == COLUMNS
     np.testing.assert_allclose(written, kept, atol=2e-3)
@@ -58,7 +59,7 @@ def test_training_keeps_to_a_budget_of_minutes(lab, monkeypatch):
 
 def test_a_job_that_is_stopped_leaves_the_earlier_file_and_no_other(tmp_path, lab, model):
     (tmp_path / "a.csv").write_text("earlier")
-    job = pipeline.localize_to_csv(lab.movie, model, tmp_path / "a.csv")
+    job = localizing.localize_to_file(lab.movie, model, tmp_path / "a.csv")
     while next(job).stage != "Localizing":
         pass
     job.close()
@@ -105,3 +106,82 @@ def test_time_left_follows_the_pace_of_the_stage():
     now[0] = 30
     assert countdown.describe(Progress("Training", 0.25)) == "Training, 1:30 left"
     assert countdown.describe(Progress("Localizing", 0.5)) == "Localizing"
+
+
+def test_a_crop_keeps_the_whole_movies_origin_and_frame_numbers(lab, model):
+    whole = api.localize(lab.movie, model)
+    part = api.localize(lab.movie, model, selection=api.Selection(frames="31-90", region="13,6,40,35"))
+    found, same = optics.matched(part, whole)
+    assert part["frame"].between(31, 90).all()
+    assert len(found) > 0.9 * len(part) > 80
+    assert np.median(abs(found[optics.XYZ[:2]].to_numpy() - same[optics.XYZ[:2]].to_numpy())) < 10
+
+
+def test_z_is_corrected_for_oil_into_water(lab, model):
+    oil = api.CameraSettings(optics=api.Optics(immersion_index=1.518, sample_index=1.333))
+    stage, true = api.localize(lab.movie, model), api.localize(lab.movie, model, oil)
+    for column in "z [nm]", "uncertainty_z [nm]":
+        np.testing.assert_allclose(true[column], stage[column] * oil.optics.z_factor, rtol=1e-5)
+    assert "not corrected" in stage.attrs["z"]
+    assert true.attrs["z"].startswith("corrected")
+
+
+@pytest.mark.parametrize("change", [{"em_gain": 50}, {"baseline_adu": 500}], ids=str)
+def test_a_model_follows_a_change_of_the_cameras_settings(tmp_path, lab, model, change):
+    light, truth = optics.blinking(haze=8, seed=1)
+    tifffile.imwrite(tmp_path / "a.tif", optics.expose(light, optics.EMCCD.model_copy(update=change)))
+    table = api.localize(tmp_path / "a.tif", model)
+    found, true = optics.matched(table, truth[truth.photons > 2000])
+    assert np.median(found["intensity [photon]"].to_numpy() / true.photons) == pytest.approx(1, abs=0.12)
+    assert "other camera settings" in table.attrs["notes"][0]
+
+
+@pytest.mark.parametrize(
+    ("scene", "complaint"),
+    [
+        ({"photons": 30_000}, "photons a frame"),
+        ({"photons": 1500, "background": 15}, "photons a frame"),
+        ({"background": 500}, "its background"),
+        ({"spot": lambda x, y, z, shape: optics.round_spot(x, y, 0, shape)}, "spots' shape"),
+        ({"spot": optics.leaning}, None),
+        ({"photons": 7000, "background": 70, "lit": 8}, None),
+    ],
+    ids=["bright", "dim", "glowing", "no lens", "a little coma", "much the same"],
+)
+def test_a_model_is_checked_against_each_movie(tmp_path, model, scene, complaint):
+    tifffile.imwrite(tmp_path / "a.tif", optics.expose(optics.blinking(**scene)[0]))
+    if complaint:
+        with pytest.raises(InputError, match=complaint):
+            api.localize(tmp_path / "a.tif", model)
+    assert len(api.localize(tmp_path / "a.tif", model, check=not complaint)) > 20
+
+
+def test_a_files_own_pixel_size_is_checked_against_the_model(tmp_path, lab, model):
+    tifffile.imwrite(
+        tmp_path / "a.tif", tifffile.imread(lab.movie), ome=True, metadata={"PhysicalSizeX": 0.16, "axes": "TYX"}
+    )
+    with pytest.raises(InputError, match="are 160 nm"):
+        api.localize(tmp_path / "a.tif", model)
+    assert len(api.localize(tmp_path / "a.tif", model, api.CameraSettings(pixel_size_nm=100))) > 200
+
+
+def test_beads_from_the_other_readout_are_measured_and_mirrored(tmp_path):
+    beads = optics.expose(optics.bead_light(optics.BEADS, spot=optics.leaning), optics.CMOS)
+    tifffile.imwrite(tmp_path / "beads.tif", beads[..., ::-1])
+    tifffile.imwrite(tmp_path / "movie.tif", optics.expose(optics.blinking(spot=optics.leaning)[0]))
+    psf = api.calibrate(tmp_path / "beads.tif", optics.EMCCD, z_step_nm=25, bead_diameter_nm=0).psf
+    kept = api.train(tmp_path / "movie.tif", psf, optics.EMCCD, steps=1).psf
+    drawn = kept.spots(torch.tensor([[750.0, 750, 0]]), (15, 15))[0]
+    np.testing.assert_allclose(drawn, optics.leaning(750, 750, 0, (15, 15)), atol=0.003)
+
+
+def test_a_2d_psf_gives_a_table_without_z(tmp_path):
+    light, truth = optics.blinking(spot=lambda x, y, z, shape: optics.round_spot(x, y, z / 2, shape))
+    tifffile.imwrite(tmp_path / "movie.tif", optics.expose(light))
+    tifffile.imwrite(tmp_path / "beads.tif", optics.expose(optics.bead_light(optics.BEADS, spot=optics.round_spot)))
+    api.run(tmp_path / "movie.tif", tmp_path / "beads.tif", optics.EMCCD, tmp_path / "a.csv", z_step_nm=25, steps=250)
+    table = pd.read_csv(tmp_path / "a.csv")
+    assert not {"z [nm]", "uncertainty_z [nm]", "sigma1 [nm]"} & set(table)
+    assert table["sigma [nm]"][0] == pytest.approx(131, abs=5)
+    bright = truth[truth.photons > 2000].assign(**{"z [nm]": 0})
+    assert len(optics.matched(table.assign(**{"z [nm]": 0}), bright)[0]) > 0.8 * len(bright)

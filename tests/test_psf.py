@@ -69,7 +69,7 @@ def test_the_fit_is_unbiased_and_reaches_the_bound(psf, z):
 def test_a_perfect_pupil_gives_the_airy_pattern():
     from scipy.special import j1
 
-    psf = astigmatic_psf(25, na=1.0, wavelength_nm=600, astigmatism_rad=0, radius_nm=600, depth_nm=100)
+    psf = astigmatic_psf(25, na=1.0, wavelength_nm=600, astigmatism_rad=0, blur_nm=1, radius_nm=600, depth_nm=100)
     profile = psf.spots(psf.centred(torch.zeros(1), 20), (41, 41))[0, 20, 20:]
     v = 2 * np.pi / 600 * 25 * np.arange(1, 21)
     np.testing.assert_allclose(profile[1:] / profile[0], (2 * j1(v) / v) ** 2, atol=0.01)

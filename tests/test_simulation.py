@@ -4,13 +4,10 @@ import pytest
 import torch
 from optics import CPU, EMCCD
 
-from napari_oriencode.progress import finish
 from napari_oriencode.simulation.depth import Depth
 from napari_oriencode.simulation.emitters import blink, draw_bursts
 from napari_oriencode.simulation.ranges import Ranges
 from napari_oriencode.simulation.simulator import Simulator
-from napari_oriencode.training.spots import fit_clip, read_clips
-from napari_oriencode.training.survey import survey
 
 RANGES = Ranges(
     photons=4000,
@@ -53,23 +50,3 @@ def test_frames_of_context_tighten_the_bound(psf):
     )
     assert (pooled <= alone * 1.001).all()
     assert (pooled / alone).median() < 0.75
-
-
-def surveyed(psf, **scene):
-    movie, depth = optics.expose(optics.blinking(200, (64, 64), **scene)[0]), Depth.of(psf, 500)
-    clips = [EMCCD.to_photons(clip, CPU) for clip in finish(read_clips(movie, np.random.default_rng(0)))]
-    return finish(survey(clips, [fit_clip(clip, psf, EMCCD, depth) for clip in clips], psf, EMCCD, depth))
-
-
-@pytest.mark.parametrize(("photons", "background", "on_time"), [(2000, 10, 1.0), (12_000, 200, 3.0)])
-def test_the_survey_measures_the_sample(psf, photons, background, on_time):
-    ranges = surveyed(psf, lit=4, photons=photons, background=background, on_time=on_time)
-    assert ranges.photons == pytest.approx(photons, rel=0.1)
-    assert (ranges.background_low, ranges.background_high) == pytest.approx((background, background), rel=0.25)
-    assert ranges.on_time_frames == pytest.approx(on_time, rel=0.35)
-    assert ranges.density_per_um2 == pytest.approx(4 / 6.4**2, rel=0.5)
-    assert ranges.haze_per_um2 < 0.15
-
-
-def test_the_survey_measures_haze(psf):
-    assert surveyed(psf, lit=4, haze=60).haze_per_um2 == pytest.approx(60 / 6.4**2, rel=0.4)

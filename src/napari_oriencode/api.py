@@ -4,29 +4,37 @@ from collections.abc import Callable
 from functools import wraps
 from typing import ParamSpec, TypeVar
 
-from napari_oriencode import pipeline
-from napari_oriencode.camera import Camera
+from napari_oriencode.camera_settings import CameraSettings
 from napari_oriencode.errors import InputError
 from napari_oriencode.io.camera_file import load_camera
-from napari_oriencode.io.movie import info
+from napari_oriencode.io.movies.selection import Selection
 from napari_oriencode.io.store import load_psf, save_psf
+from napari_oriencode.io.tables.files import read_table
 from napari_oriencode.localization.model import load_model, save_model
+from napari_oriencode.optics import Optics
+from napari_oriencode.pipeline import calibrating, localizing, running, tables, training
+from napari_oriencode.pipeline.describe import info
 from napari_oriencode.progress import Job, finish
 
 __all__ = [
-    "Camera",
+    "CameraSettings",
     "InputError",
+    "Optics",
+    "Selection",
     "calibrate",
+    "convert",
     "export",
     "info",
     "load_camera",
     "load_model",
     "load_psf",
     "localize",
-    "localize_to_csv",
+    "localize_to_file",
+    "read_table",
     "run",
     "save_model",
     "save_psf",
+    "save_report",
     "train",
 ]
 
@@ -42,9 +50,11 @@ def _blocking(job: Callable[_P, Job[_T]]) -> Callable[_P, _T]:
     return call
 
 
-calibrate = _blocking(pipeline.calibrate)
-train = _blocking(pipeline.train)
-localize = _blocking(pipeline.localize)
-localize_to_csv = _blocking(pipeline.localize_to_csv)
-run = _blocking(pipeline.run)
-export = _blocking(pipeline.export)
+calibrate = _blocking(calibrating.calibrate)
+save_report = _blocking(calibrating.save_report)
+train = _blocking(training.train)
+localize = _blocking(localizing.localize)
+localize_to_file = _blocking(localizing.localize_to_file)
+run = _blocking(running.run)
+export = _blocking(tables.export)
+convert = _blocking(tables.convert)

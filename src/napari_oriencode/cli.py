@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from dataclasses import dataclass
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
@@ -15,12 +16,16 @@ from cyclopts import App, CycloptsError, Parameter
 from pydantic import ValidationError
 
 from napari_oriencode.calibration.settings import CalibrationSettings
+from napari_oriencode.camera_settings import CameraSettings
 from napari_oriencode.errors import InputError, explain
+from napari_oriencode.io.movies.selection import EVERYTHING, Selection
 from napari_oriencode.progress import Countdown, Job, Progress, finish
-from napari_oriencode.settings import DEVICE_HELP
+from napari_oriencode.settings import DEVICE_HELP, UNCHECKED_HELP
+from napari_oriencode.table import Format
 from napari_oriencode.training.settings import TrainingSettings
 
 _T = TypeVar("_T")
+_CAMERA_FIELDS = CameraSettings.model_fields
 
 
 def _flag(name: str) -> str:
@@ -34,14 +39,34 @@ app = App(
     default_parameter=Parameter(negative=(), name_transform=_flag),
 )
 
-Movie = Annotated[Path, Parameter(help="A TIFF stack, or a folder of single frames.")]
-Beads = Annotated[Path, Parameter(help="The bead z-stack: a TIFF stack, or a folder of single slices.")]
-CameraFile = Annotated[Path, Parameter(help="The camera's settings, as TOML.")]
+
+@dataclass(frozen=True)
+class _CameraFlags:
+    camera: Annotated[
+        str | None, Parameter(help="The camera's settings: a TOML file, or the name of a remembered camera.")
+    ] = None
+    pixel_size_nm: Annotated[float | None, Parameter(help=_CAMERA_FIELDS["pixel_size_nm"].description)] = None
+    em_gain: Annotated[str | None, Parameter(help=_CAMERA_FIELDS["em_gain"].description)] = None
+
+    def settings(self, *outputs: Path) -> CameraSettings:
+        from napari_oriencode.pipeline.files import camera_settings, check_not_inputs
+
+        check_not_inputs(outputs, [self.camera])
+        flags = {name: value for name, value in vars(self).items() if name in _CAMERA_FIELDS and value is not None}
+        return CameraSettings(**camera_settings(self.camera).model_dump(exclude_unset=True) | flags)
+
+
+_STACK_HELP = "a TIFF, STK or ND2 stack, or a folder of single frames"
+Movie = Annotated[Path, Parameter(help=f"The movie: {_STACK_HELP}.")]
+Beads = Annotated[list[Path], Parameter(help=f"Bead z-stacks to pool, each {_STACK_HELP}; or SMAP's _3dcal.mat.")]
 Output = Annotated[Path, Parameter(alias="-o", help="Where to write the result.")]
 Device = Annotated[str, Parameter(help=DEVICE_HELP)]
-Calibration = Annotated[CalibrationSettings, Parameter(name="*")]
-Training = Annotated[TrainingSettings, Parameter(name="*")]
-_TRAINING = TrainingSettings()
+Unchecked = Annotated[bool, Parameter(help=UNCHECKED_HELP)]
+Camera = Annotated[_CameraFlags, Parameter(name="*", group="Camera")]
+Part = Annotated[Selection, Parameter(name="*", group="Part of the file")]
+Calibration = Annotated[CalibrationSettings, Parameter(name="*", group="Calibration")]
+Training = Annotated[TrainingSettings, Parameter(name="*", group="Training")]
+_CAMERA, _CALIBRATION, _TRAINING = _CameraFlags(), CalibrationSettings(), TrainingSettings()
 
 
 def _watch(job: Job[_T]) -> _T:
@@ -94,7 +119,7 @@ def demo(
     headless
         Open no window; write a CSV and a picture.
     """
-    from napari_oriencode import pipeline, sample
+    from napari_oriencode import sample
 
     output.mkdir(parents=True, exist_ok=True)
     files, table = sample.write_sample(output), output / "demo-localizations.csv"
@@ -104,31 +129,41 @@ def demo(
         open_window(lambda dock: dock.demonstrate(files, training, device, table))
         return
     from napari_oriencode.io.picture import save_picture
+    from napari_oriencode.pipeline import calibrating, localizing, tables
+    from napari_oriencode.pipeline.training import train
 
-    psf = _watch(pipeline.calibrate(files.beads, files.camera, device=device, **dict(sample.CALIBRATION))).psf
-    model = _watch(pipeline.train(files.movie, psf, files.camera, device=device, **dict(training)))
-    rows = _watch(pipeline.localize(files.movie, model, device=device))
-    _watch(pipeline.export(rows, table))
+    psf = _watch(calibrating.calibrate(files.beads, files.camera, device=device, **dict(sample.CALIBRATION))).psf
+    model = _watch(train(files.movie, psf, files.camera, device=device, **dict(training)))
+    rows = _watch(localizing.localize(files.movie, model, check=False, device=device))
+    _watch(tables.export(rows, table))
     save_picture(rows, table.with_suffix(".png"))
     print(f"Drew them in {table.with_suffix('.png')}.")
 
 
 @app.command
-def info(movie: Movie, /) -> None:
-    """Print a movie's size and what it says of the camera, as JSON."""
-    from napari_oriencode.io.movie import info
+def info(movie: Movie, /, *, part: Part = EVERYTHING) -> None:
+    """Print a movie's size, and what its metadata and its noise say of the camera, as JSON."""
+    from napari_oriencode.pipeline.describe import info
 
-    print(json.dumps(info(movie), indent=2))
+    print(json.dumps(info(movie, part), indent=2))
 
 
 @app.command
 def calibrate(
-    beads: Beads, /, *, calibration: Calibration, camera: CameraFile, output: Output, device: Device = "auto"
+    beads: Beads,
+    /,
+    *,
+    output: Annotated[Output, Parameter(help="The PSF to write. Its report goes beside it, with .png added.")],
+    calibration: Calibration = _CALIBRATION,
+    camera: Camera = _CAMERA,
+    part: Part = EVERYTHING,
+    device: Device = "auto",
 ) -> None:
-    """Fit a spline PSF to a bead z-stack."""
-    from napari_oriencode import pipeline
+    """Fit a spline PSF to bead z-stacks."""
+    from napari_oriencode.pipeline.calibrating import calibrate
 
-    _watch(pipeline.calibrate(beads, camera, output=output, device=device, **dict(calibration)))
+    known, report = camera.settings(output), output.with_name(f"{output.name}.png")
+    _watch(calibrate(beads, known, selection=part, output=output, report=report, device=device, **dict(calibration)))
 
 
 @app.command
@@ -136,32 +171,40 @@ def train(
     movie: Movie,
     /,
     *,
-    psf: Annotated[Path, Parameter(help="The PSF that `calibrate` wrote.")],
-    camera: CameraFile,
+    psf: Annotated[Path, Parameter(help="The PSF that `calibrate` wrote, or SMAP's _3dcal.mat.")],
     output: Output,
+    camera: Camera = _CAMERA,
     training: Training = _TRAINING,
+    part: Part = EVERYTHING,
+    unchecked: Unchecked = False,
     device: Device = "auto",
 ) -> None:
     """Train a network for movies like this one."""
-    from napari_oriencode import pipeline
+    from napari_oriencode.pipeline.training import train
 
-    _watch(pipeline.train(movie, psf, camera, output=output, device=device, **dict(training)))
+    known = camera.settings(output)
+    _watch(
+        train(movie, psf, known, selection=part, output=output, check=not unchecked, device=device, **dict(training))
+    )
 
 
 @app.command
 def localize(
-    movies: Annotated[list[Path], Parameter(help="TIFF stacks, or folders of single frames.")],
+    movies: Annotated[list[Path], Parameter(help=f"Movies, each {_STACK_HELP}.")],
     /,
     *,
     model: Annotated[Path, Parameter(help="The model that `train` wrote.")],
-    output: Annotated[Output, Parameter(help="The CSV to write; for several movies, a folder.")],
-    camera: Annotated[Path | None, Parameter(help="The camera's settings, if they are not the model's.")] = None,
+    output: Annotated[Output, Parameter(help="The .csv, or Picasso's .hdf5, to write; for several movies, a folder.")],
+    camera: Camera = _CAMERA,
+    part: Part = EVERYTHING,
+    unchecked: Unchecked = False,
     device: Device = "auto",
 ) -> None:
-    """Find the molecules in movies, with a trained model."""
-    from napari_oriencode import pipeline
+    """Find the molecules in movies, with a trained model. By default the camera is the model's."""
+    from napari_oriencode.pipeline.localizing import localize_to_file
 
-    _watch(pipeline.localize_to_csv(movies, model, output, camera, device=device))
+    known = camera.settings(output)
+    _watch(localize_to_file(movies, model, output, known, selection=part, check=not unchecked, device=device))
 
 
 @app.command
@@ -170,18 +213,38 @@ def run(
     /,
     *,
     beads: Beads,
-    calibration: Calibration,
-    camera: CameraFile,
-    output: Output,
+    output: Annotated[Output, Parameter(help="The .csv, or Picasso's .hdf5, to write.")],
+    calibration: Calibration = _CALIBRATION,
+    camera: Camera = _CAMERA,
+    bead_camera: Annotated[str | None, Parameter(help="The beads' own settings, if any.", group="Camera")] = None,
     training: Training = _TRAINING,
+    part: Part = EVERYTHING,
     save_model: Annotated[Path | None, Parameter(help="Also keep the trained model, for further movies.")] = None,
+    report: Annotated[Path | None, Parameter(help="Also draw the calibration, as .png, .pdf or .svg.")] = None,
+    unchecked: Unchecked = False,
     device: Device = "auto",
 ) -> None:
     """Calibrate, train and localize in one go."""
-    from napari_oriencode import pipeline
+    from napari_oriencode.pipeline.running import run
 
-    settings = dict(calibration) | dict(training)
-    _watch(pipeline.run(movie, beads, camera, output, model_output=save_model, device=device, **settings))
+    options = {"bead_camera": bead_camera, "selection": part, "model_output": save_model, "report": report}
+    options |= {"check": not unchecked, "device": device, **dict(calibration), **dict(training)}
+    _watch(run(movie, beads, camera.settings(output, save_model or output), output, **options))  # type: ignore[arg-type]
+
+
+@app.command
+def convert(
+    table: Annotated[Path, Parameter(help="From ThunderSTORM, Picasso, SMAP, DECODE, ZOLA-3D or rapidSTORM.")],
+    /,
+    *,
+    output: Annotated[Output, Parameter(help="A .csv, or Picasso's .hdf5.")],
+    format: Annotated[Format | None, Parameter(help="By default the output's suffix decides.")] = None,
+    pixel_size_nm: Annotated[float | None, Parameter(help="For a table that does not give it.")] = None,
+) -> None:
+    """Write another program's table in ThunderSTORM's, Picasso's or SMAP's format."""
+    from napari_oriencode.pipeline.tables import convert
+
+    _watch(convert(table, output, format, pixel_size_nm))
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -189,13 +252,14 @@ def main(arguments: Sequence[str] | None = None) -> None:
     logging.getLogger("tifffile").setLevel(logging.CRITICAL)
     # A cluster's time limit then clears away the partial output, as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    kinds = CalibrationSettings, TrainingSettings, Selection, _CameraFlags
+    flags = {name: f"--{_flag(name)}" for kind in kinds for name in kind.__annotations__}
     try:
         command, bound, _ = app.parse_args(arguments, print_error=False, exit_on_error=False)
         command(*bound.args, **bound.kwargs)
     except CycloptsError as error:
-        flags = {name: f"--{_flag(name)}" for name in CalibrationSettings.model_fields | TrainingSettings.model_fields}
         sys.exit(explain(error.__cause__, flags) if isinstance(error.__cause__, ValidationError) else str(error))
     except KeyboardInterrupt:
         sys.exit("Stopped.")
     except Exception as error:
-        sys.exit(explain(error))
+        sys.exit(explain(error, flags))

@@ -1,6 +1,5 @@
 """The demo's beads and movie, made by the product's own optics."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,7 +27,8 @@ CAMERA = Camera(
     read_noise_e=50,
     quantum_efficiency=0.9,
 )
-CALIBRATION = CalibrationSettings(z_step_nm=20)
+_Z_STEP_NM, _BLUR_NM = 20, 30.0
+CALIBRATION = CalibrationSettings(z_step_nm=_Z_STEP_NM)
 _SIDE_PX, _BLOCK_FRAMES = 64, 100
 
 
@@ -40,9 +40,9 @@ class Sample(NamedTuple):
 
 def write_sample(folder: Path, frames: int = 1500) -> Sample:
     files = Sample(folder / "demo-beads.tif", folder / "demo-movie.tif", folder / "demo-camera.toml")
-    psf, rng = astigmatic_psf(CAMERA.pixel_size_nm), np.random.default_rng(0)
+    psf, rng = astigmatic_psf(CAMERA.pixel_size_nm, blur_nm=_BLUR_NM), np.random.default_rng(0)
     noise = torch.Generator().manual_seed(0)
-    for path, light in (files.beads, _beads(psf, rng)), (files.movie, _movie(psf, rng, frames)):
+    for path, light in (files.beads, _beads(rng)), (files.movie, _movie(psf, rng, frames)):
         with replacing(path) as temporary:
             tifffile.imwrite(temporary, CAMERA.to_counts(CAMERA.expose(light, noise)), photometric="minisblack")
     save_camera(CAMERA, files.camera)
@@ -53,20 +53,13 @@ def _tensor(values: NDArray[np.floating]) -> Tensor:
     return torch.tensor(values, dtype=torch.float32)
 
 
-def _beads(psf: PSF, rng: np.random.Generator) -> Tensor:
+def _beads(rng: np.random.Generator) -> Tensor:
     """Five beads, and one too near the edge, from 1.5 µm above the focus to 1.5 µm below."""
+    psf = astigmatic_psf(CAMERA.pixel_size_nm, blur_nm=np.hypot(_BLUR_NM, CALIBRATION.bead_diameter_nm / 20**0.5))
     xy = np.array([[25, 26], [103, 24], [64, 64], [24, 102], [102, 104], [4, 64]]) + rng.uniform(0, 1, (6, 2))
     beads = np.column_stack([xy * CAMERA.pixel_size_nm, rng.normal(0, 20, len(xy))])
-    photons, ball_px = (
-        _tensor(rng.uniform(2e4, 4e4, (1, len(xy)))),
-        CALIBRATION.bead_diameter_nm / 20**0.5 / 100,
-    )
-    heights = np.arange(1500, -1501, -CALIBRATION.z_step_nm)
-    # Narrower than a pixel, the beads' blur has to be made with three taps of the right variance.
-    taps = torch.tensor([ball_px**2 / 2, 1 - ball_px**2, ball_px**2 / 2])
-    wider = torch.conv2d(psf.coefficients[:, None], taps.outer(taps)[None, None], padding=1)[:, 0]
-    ball = replace(psf, coefficients=wider)
-    slices = [render(ball, _tensor(beads + np.array([0, 0, z])), photons, (128, 128)) for z in heights]
+    photons, heights = _tensor(rng.uniform(2e4, 4e4, (1, len(xy)))), np.arange(1500, -1501, -_Z_STEP_NM)
+    slices = [render(psf, _tensor(beads + np.array([0, 0, z])), photons, (128, 128)) for z in heights]
     return torch.cat(slices) * torch.linspace(1, 0.9, len(heights))[:, None, None] + 5
 
 

@@ -1,10 +1,15 @@
 """The columns of a localization table, under ThunderSTORM's names."""
 
+from typing import Any, Literal
+
+Format = Literal["thunderstorm", "picasso", "smap"]
+
 ID = "id"
 FRAME = "frame"
 X = "x [nm]"
 Y = "y [nm]"
 Z = "z [nm]"
+WIDTH = "sigma [nm]"
 WIDTH_X = "sigma1 [nm]"
 WIDTH_Y = "sigma2 [nm]"
 PHOTONS = "intensity [photon]"
@@ -14,3 +19,16 @@ UNCERTAINTY_Z = "uncertainty_z [nm]"
 UNCERTAINTY_X = "uncertainty_x [nm]"
 UNCERTAINTY_Y = "uncertainty_y [nm]"
 PROBABILITY = "probability"
+
+ORDER = (
+    *(ID, FRAME, X, Y, Z, WIDTH, WIDTH_X, WIDTH_Y, PHOTONS, BACKGROUND),
+    *(UNCERTAINTY_XY, UNCERTAINTY_Z, UNCERTAINTY_X, UNCERTAINTY_Y, PROBABILITY),
+)
+
+# The micro sign, and the Greek letter that looks like it.
+NM_PER = {"nm": 1.0, "um": 1e3, "\u00b5m": 1e3, "\u03bcm": 1e3, "micron": 1e3, "mm": 1e6, "m": 1e9}
+
+
+def lateral(along_x: Any, along_y: Any) -> Any:
+    """One uncertainty for both lateral axes: their root mean square."""
+    return ((along_x**2 + along_y**2) / 2) ** 0.5

@@ -1,7 +1,7 @@
 """Registered beads, averaged into one smooth spline."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -15,7 +15,7 @@ _MARGIN_PX = 4
 
 @dataclass(frozen=True)
 class BeadImages:
-    """`light` is (beads, slices, side, side), less the background; `photons` is (beads, slices).
+    """`light` is (beads, slices, side, side), less the background; `photons` is (beads, slices), 0 where dark.
 
     In slice k a bead is at `offset_nm` (beads, 3) from the window's middle and from `stage_nm[k]`.
     """
@@ -23,6 +23,7 @@ class BeadImages:
     light: Tensor
     background: Tensor
     photons: Tensor
+    blinks: Tensor
     offset_nm: Tensor
     stage_nm: Tensor
     pixel_size_nm: float
@@ -31,28 +32,30 @@ class BeadImages:
     def z_nm(self) -> Tensor:
         return self.stage_nm + self.offset_nm[:, 2:]
 
+    def lit_within(self, depth_nm: float) -> Tensor:
+        return (self.z_nm.abs() <= depth_nm) & (self.photons > 0)
+
     def only(self, chosen: Tensor) -> "BeadImages":
-        per_bead = self.light, self.background, self.photons, self.offset_nm
-        light, background, photons, offset_nm = (values[chosen] for values in per_bead)
-        return BeadImages(light, background, photons, offset_nm, self.stage_nm, self.pixel_size_nm)
+        per_bead = "light", "background", "photons", "blinks", "offset_nm"
+        return replace(self, **{name: getattr(self, name)[chosen] for name in per_bead})
 
 
 def average(beads: BeadImages, bead_diameter_nm: float = 0.0) -> PSF:
     """The spline that best explains all the beads, each at its own position and brightness."""
-    z_nm = beads.z_nm
+    z_nm, lit = beads.z_nm, beads.photons > 0
     step = max(_KNOT_SPACING_NM, float((beads.stage_nm[1] - beads.stage_nm[0]).abs()))
-    low, high = float(z_nm.amin(1).median()), float(z_nm.amax(1).median())
+    low, high = float(z_nm.where(lit, 0).amin(1).quantile(0.3)), float(z_nm.where(lit, 0).amax(1).quantile(0.7))
     intervals = max(math.floor((high - low) / step + 1e-3), 1)
     step = (high - low) / intervals
     knots = low + step * torch.arange(-1, intervals + 2, device=z_nm.device)
 
     # Shot noise makes a bead's weight its brightness: both sides are divided by the root of that.
     root = beads.photons.sqrt()
-    inside = (z_nm >= low - 1) & (z_nm <= high + 1)
+    inside = lit & (z_nm >= low - 1) & (z_nm <= high + 1)
     design = basis((z_nm[inside][:, None] - knots) / step) * root[inside][:, None]
     images = _recentred(beads, bead_diameter_nm)[inside] / root[inside][:, None, None]
     planes = _smoothing_fit(design, images.flatten(1)).unflatten(1, images.shape[1:])
-    return PSF(interpolating(planes, (1, 2)), beads.pixel_size_nm, low - step, step)
+    return PSF(interpolating(planes, (1, 2)), beads.pixel_size_nm, low - step, step, (low, high))
 
 
 def _recentred(beads: BeadImages, bead_diameter_nm: float) -> Tensor:

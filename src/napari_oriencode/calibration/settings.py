@@ -6,23 +6,25 @@ from napari_oriencode.settings import Settings
 
 
 class CalibrationSettings(Settings):
-    z_step_nm: float = Field(
+    z_step_nm: float | None = Field(
+        default=None,
         ge=-500,
         le=500,
         title="z step (nm)",
-        description="Distance between slices: positive if the focus moves into the sample, else negative.",
+        description="Distance between slices: positive if the focus moves into the sample, else negative. "
+        "If empty, it is read from the file.",
     )
     bead_diameter_nm: float = Field(
         default=100.0,
         ge=0,
         le=250,
         title="Bead diameter (nm)",
-        description="The blur that beads of this size add is taken out of the PSF.",
+        description="The blur that beads of this size add is taken out of the PSF; 0 for single dyes.",
     )
 
     @field_validator("z_step_nm")
     @classmethod
-    def _in_nanometres(cls, step: float) -> float:
-        if abs(step) < 1:
+    def _in_nanometres(cls, step: float | None) -> float | None:
+        if step is not None and abs(step) < 1:
             raise ValueError("it should be at least 1 nm in size (0.01 µm is 10 nm)")
         return step

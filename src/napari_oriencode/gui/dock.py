@@ -1,124 +1,55 @@
 """The dock: data and camera, calibrate, train or load, localize, view, export."""
 
+import tempfile
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from qtpy.QtCore import QEvent, QTimer
-from qtpy.QtWidgets import QComboBox, QFileDialog, QPushButton, QScrollArea, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QComboBox, QPushButton, QScrollArea, QVBoxLayout, QWidget
 
-from napari_oriencode import pipeline, sample
+from napari_oriencode import sample
+from napari_oriencode.calibration.result import Calibration
 from napari_oriencode.calibration.settings import CalibrationSettings
-from napari_oriencode.camera import Camera
+from napari_oriencode.camera_settings import CameraSettings
 from napari_oriencode.device import device_names
-from napari_oriencode.errors import InputError
-from napari_oriencode.gui import layers
-from napari_oriencode.gui.forms import SettingsForm, StackChooser, form_layout
-from napari_oriencode.gui.step import Outcome, box, button_row
+from napari_oriencode.gui import movie_layer, points_layer
+from napari_oriencode.gui.data_step import STACKS, DataStep
+from napari_oriencode.gui.dialogs import ReportDialog, ask_where, ask_which
+from napari_oriencode.gui.forms import SettingsForm, StackChooser
+from napari_oriencode.gui.step import Outcome, Step, row
 from napari_oriencode.gui.worker import JobPanel
 from napari_oriencode.io.atomic import check_output
 from napari_oriencode.io.camera_file import load_camera, save_camera
 from napari_oriencode.io.store import load_psf, save_psf
 from napari_oriencode.localization.model import Model, load_model, save_model
+from napari_oriencode.pipeline import calibrating, localizing, tables, training
 from napari_oriencode.progress import Job
-from napari_oriencode.psf.spline import PSF
 from napari_oriencode.settings import DEVICE_HELP
+from napari_oriencode.table import Format
 from napari_oriencode.training.settings import TrainingSettings
 
-# The movie is drawn at this scale until the pixel size is typed in.
-_UNKNOWN_PIXEL_NM = 100.0
+_FORMATS: dict[str, tuple[Format, str]] = {
+    "ThunderSTORM CSV": ("thunderstorm", ".csv"),
+    "Picasso HDF5": ("picasso", ".hdf5"),
+    "SMAP CSV": ("smap", ".csv"),
+}
 
 
 class Dock(QWidget):
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__()
         self._viewer, self._queue = napari_viewer, list[Callable[[], None]]()
-        self.movie, self.beads = StackChooser("movie"), StackChooser("bead z-stack")
-        self.camera = SettingsForm(Camera)
-        self.calibration, self.training = SettingsForm(CalibrationSettings), SettingsForm(TrainingSettings)
-        self.device, self.colouring, self.jobs = QComboBox(), QComboBox(), JobPanel()
-        self.psf = Outcome[PSF](
-            "Calibrate or load a PSF first.",
-            lambda: (self.beads.text, self.camera.typed, self.calibration.typed),
-        )
-        self.model = Outcome[Model](
-            "Train or load a model first.", lambda: (self.psf.value, self.camera.typed, self.training.typed)
-        )
-        self.table = Outcome[pd.DataFrame](
-            "Localize a movie first.", lambda: (self.movie.text, self.model.value, self.camera.typed)
-        )
-        self.buttons: dict[str, QPushButton] = {}
-        self._lay_out()
-
-        self.jobs.busy_changed.connect(self._refresh)
-        self.movie.changed.connect(lambda: self._attempt(self._show_movie))
-        self.beads.changed.connect(self._refresh)
-        for form in self.camera, self.calibration, self.training:
-            form.on_change(self._refresh)
-        self.colouring.currentTextChanged.connect(self._recolour)
-        napari_viewer.layers.events.inserted.connect(self._take_up_sample)
         self._sample: sample.Sample | None = None
-        self._take_up_sample()
-
-    def _lay_out(self) -> None:
-        def buttons(*actions: tuple[str, str, Callable[[], None]]) -> QWidget:
-            for text, tooltip, action in actions:
-                self.buttons[text] = button = QPushButton(text)
-                button.setToolTip(tooltip)
-                button.clicked.connect(lambda _=False, action=action: self._attempt(action))
-            return button_row(*(self.buttons[text] for text, _, _ in actions))
-
-        view = QWidget()
-        form_layout(view).addRow("Colour by", self.colouring)
-        self.training.layout.addRow("Device", self.device)
-        self.device.addItems(["auto", *device_names()])
-        self.device.setToolTip(DEVICE_HELP)
-        self.colouring.addItems(list(layers.COLOURINGS))
-        camera_buttons = buttons(
-            ("Load camera…", "Fill these fields from a TOML file", self._load_camera),
-            ("Save camera…", "Keep these fields, also for the command line", self._save_camera),
-        )
-        psf_buttons = buttons(
-            ("Calibrate", "Fit a spline PSF to the beads", self._calibrate),
-            ("Load PSF…", "Use an earlier calibration", self._load_psf),
-            (
-                "Save PSF…",
-                "Keep this calibration",
-                lambda: self._save(save_psf, self.psf.get(), "PSF", ".psf"),
-            ),
-        )
-        model_buttons = buttons(
-            ("Train", "Train a network on frames simulated to look like the movie", self._train),
-            ("Load model…", "Use a network trained earlier; it needs no beads", self._load_model),
-            (
-                "Save model…",
-                "Keep this network",
-                lambda: self._save(save_model, self.model.get(), "model", ".model"),
-            ),
-        )
-        table_buttons = buttons(
-            ("Localize", "Find the molecules in every frame", self._localize),
-            ("Export CSV…", "Write every localization in ThunderSTORM's format", self._choose_and_export),
-        )
-        steps = QWidget()
+        self.buttons: dict[str, QPushButton] = {}
+        self.data, self.jobs = DataStep(napari_viewer), JobPanel()
+        self._scroll, steps = QScrollArea(), QWidget()
         column = QVBoxLayout(steps)
         column.setContentsMargins(0, 0, 4, 0)
-        for title, *widgets in (
-            ("1  Movie and camera", self.movie, self.camera.widget, camera_buttons),
-            ("2  PSF", self.beads, self.calibration.widget, psf_buttons, self.psf.label),
-            (
-                "3  Network",
-                self.training.widget,
-                model_buttons,
-                self.model.label,
-            ),
-            ("4  Localizations", table_buttons, view, self.table.label),
-        ):
-            column.addWidget(box(title, *widgets))
+        for step in self._data_step(), self._psf_step(), self._network_step(), self._table_step():
+            column.addWidget(step)
         column.addStretch()
-        self._scroll = QScrollArea()
         self._scroll.setWidgetResizable(True)
         self._scroll.setWidget(steps)
         self._scroll.setMinimumWidth(steps.minimumSizeHint().width() + 40)
@@ -127,9 +58,98 @@ class Dock(QWidget):
         layout.addWidget(self._scroll, stretch=1)
         layout.addWidget(self.jobs)
 
+        self.jobs.busy_changed.connect(self._refresh)
+        for form in (
+            self.data.figures,
+            self.data.optics,
+            self.data.part,
+            self.calibration,
+            self.bead_camera,
+            self.training,
+        ):
+            form.on_change(self._refresh)
+        napari_viewer.layers.events.inserted.connect(self._take_up_sample)
+        self._take_up_sample()
+
+    def _buttons(self, *actions: tuple[str, str, Callable[[], None]]) -> QWidget:
+        for text, tooltip, action in actions:
+            self.buttons[text] = button = QPushButton(text)
+            button.setToolTip(tooltip)
+            button.clicked.connect(lambda _=False, action=action: self._attempt(action))
+        return row(*(self.buttons[text] for text, _, _ in actions))
+
+    def _data_step(self) -> Step:
+        data = self.data
+        data.movie.changed.connect(lambda: self._attempt(data.show_movie))
+        data.part.on_entry(lambda: self._attempt(data.show_movie))
+        data.figures.on_entry(lambda: self._attempt(data.place_movie))
+        buttons = self._buttons(
+            ("Remember", "Keep these settings under the name in the Camera field", self._remember),
+            ("Load camera…", "Fill these fields from a TOML file", self._load_camera),
+            ("Save camera…", "Write them as TOML", lambda: self._save(save_camera, data.camera(), "camera", ".toml")),
+        )
+        data.add(buttons)
+        return data
+
+    def _psf_step(self) -> Step:
+        step = Step("2  PSF", "Bead size, and the beads' own camera")
+        self.beads = StackChooser("bead z-stack", f"{STACKS} *.mat", several=True)
+        self.beads.changed.connect(self._refresh)
+        step.form.addRow(self.beads)
+        self.calibration = SettingsForm(CalibrationSettings, step, ("z_step_nm",))
+        self.bead_camera = SettingsForm(CameraSettings, step, title="Beads: {}")
+        self.psf = Outcome[Calibration](
+            "Calibrate or load a PSF first.",
+            lambda: (self.beads.text, self.data.figures.typed.get("pixel_size_nm"), self.calibration.typed),
+        )
+        buttons = self._buttons(
+            ("Calibrate", "Fit a spline PSF to the beads", self._calibrate),
+            ("Report…", "Show the beads, the PSF and its precision", self._report),
+            ("Load PSF…", "Use an earlier calibration", self._load_psf),
+            ("Save PSF…", "Keep this one", lambda: self._save(save_psf, self.psf.get().psf, "PSF", ".psf")),
+        )
+        step.add(buttons, self.psf.label)
+        return step
+
+    def _network_step(self) -> Step:
+        step, self.device = Step("3  Network", "Training time, z range, device"), QComboBox()
+        self.training = SettingsForm(TrainingSettings, step)
+        self.device.addItems(["auto", *device_names()])
+        self.device.setToolTip(DEVICE_HELP)
+        step.more.addRow("Device", self.device)
+        self.model = Outcome[Model](
+            "Train or load a model first.", lambda: (self.psf.value, self.data.figures.typed, self.training.typed)
+        )
+        buttons = self._buttons(
+            ("Train", "Train a network on frames simulated to look like the movie", self._train),
+            ("Load model…", "Use a network trained earlier; it needs no beads", self._load_model),
+            ("Save model…", "Keep this one", lambda: self._save(save_model, self.model.get(), "model", ".model")),
+        )
+        step.add(buttons, self.model.label)
+        return step
+
+    def _table_step(self) -> Step:
+        step, self.colouring, self.format, data = Step("4  Localizations"), QComboBox(), QComboBox(), self.data
+        self.colouring.addItems(list(points_layer.COLOURINGS))
+        self.colouring.setToolTip("An uncertainty is the precision of a position, not the width of its spot")
+        self.colouring.currentTextChanged.connect(lambda name: points_layer.recolour(self._viewer, name))
+        self.format.addItems(list(_FORMATS))
+        self.format.setToolTip("The program that is to read the export")
+        step.form.addRow("Colour by", self.colouring)
+        step.form.addRow("Export as", self.format)
+        self.table = Outcome[pd.DataFrame](
+            "Localize a movie first.", lambda: (data.movie.text, data.part.typed, data.camera_typed, self.model.value)
+        )
+        buttons = self._buttons(
+            ("Localize", "Find the molecules in every frame", self._localize),
+            ("Export…", "Write every localization, not only those drawn", self._choose_and_export),
+        )
+        step.add(buttons, self.table.label)
+        return step
+
     def demonstrate(self, files: sample.Sample, training: TrainingSettings, device: str, output: Path) -> None:
         """Press the buttons in turn, on the sample data."""
-        self._use_sample(files)
+        self._use_sample(files, already_shown=False)
         self.training.fill(training)
         if self.device.findText(device) < 0:
             self.device.addItem(device)
@@ -158,12 +178,11 @@ class Dock(QWidget):
         for outcome in self.psf, self.model, self.table:
             outcome.refresh()
 
-    def _start(self, job: Job[Any], outcome: Outcome[Any], keep: Callable[[Any], tuple[object, str]]) -> None:
-        """`keep` turns the job's result into the outcome's value and summary."""
+    def _start(self, job: Job[Any], outcome: Outcome[Any], summarise: Callable[[Any], str] = str) -> None:
         made_from = outcome.inputs()
 
         def then(result: object) -> None:
-            outcome.set(*keep(result), made_from)
+            outcome.set(result, " ".join([*self.jobs.notes, summarise(result)]), made_from)
             self._refresh()
             QTimer.singleShot(0, self._scroll_on)
             if self._queue:
@@ -173,90 +192,83 @@ class Dock(QWidget):
 
     def _scroll_on(self) -> None:
         """Once there is a PSF, what is left to do lies at the foot of the dock."""
-        self._scroll.ensureWidgetVisible(self.table.label if self.table.label.isVisible() else self.colouring)
+        self._scroll.ensureWidgetVisible(self.table.label if self.table.label.isVisible() else self.buttons["Localize"])
 
     def _calibrate(self) -> None:
-        beads, camera, settings = self.beads.read(), self.camera.read(), self.calibration.read()
-        job = pipeline.calibrate(beads, camera, device=self.device.currentText(), **dict(settings))
-        self._start(job, self.psf, lambda calibration: (calibration.psf, str(calibration)))
+        beads, settings, camera = self.beads.read_several(), self.calibration.read(), self.data.camera()
+        camera, part = calibrating.like_the_movies(beads, camera, self.bead_camera.read(), self.data.part.read())
+        camera = camera.model_copy(update={"pixel_size_nm": camera.pixel_size_nm or self.data.pixel_size_found})
+        job = calibrating.calibrate(beads, camera, selection=part, device=self.device.currentText(), **dict(settings))
+        self._start(job, self.psf)
+
+    def _report(self) -> None:
+        def draw(calibration: Calibration) -> Job[bytes]:
+            with tempfile.TemporaryDirectory() as folder:
+                yield from calibrating.save_report(calibration, Path(folder, "report.png"))
+                return Path(folder, "report.png").read_bytes()
+
+        self.jobs.start(draw(self.psf.get()), lambda png: ReportDialog(self, png, self.data.movie.text).show())
 
     def _train(self) -> None:
-        inputs, settings = (self.movie.read(), self.psf.get(), self.camera.read()), self.training.read()
-        job = pipeline.train(*inputs, device=self.device.currentText(), **dict(settings))
-        self._start(job, self.model, lambda model: (model, str(model)))
+        inputs = self.data.movie.read(), self.psf.get().psf, self.data.camera()
+        options = self.data.options() | dict(self.training.read())
+        self._start(training.train(*inputs, device=self.device.currentText(), **options), self.model)
 
     def _localize(self) -> None:
-        movie, model, camera = self.movie.read(), self.model.get(), self.camera.read()
+        movie, model, camera = self.data.movie.read(), self.model.get(), self.data.camera()
 
-        def show(rows: pd.DataFrame) -> tuple[object, str]:
-            layers.place_movie(self._viewer, camera.pixel_size_nm)
-            layers.show_points(self._viewer, rows, self.colouring.currentText())
-            return rows, f"{len(rows):,} localizations in {Path(movie).name}."
+        def show(rows: pd.DataFrame) -> str:
+            movie_layer.place_movie(self._viewer, model.psf.pixel_size_nm)
+            points_layer.show_points(self._viewer, rows, self.colouring.currentText())
+            return f"{len(rows):,} localizations in {Path(movie).name}."
 
-        self._start(pipeline.localize(movie, model, camera, device=self.device.currentText()), self.table, show)
+        job = localizing.localize(movie, model, camera, device=self.device.currentText(), **self.data.options())
+        self._start(job, self.table, show)
 
     def _choose_and_export(self) -> None:
         self.table.get()
-        if path := self._ask_where("table", ".csv"):
+        if path := ask_where(self, self.data.movie.text, "table", _FORMATS[self.format.currentText()][1]):
             self._export(path)
 
     def _export(self, path: Path) -> None:
-        self.jobs.start(pipeline.export(self.table.get(), path), lambda _: self.jobs.say(f"Wrote {path}."))
-
-    def _recolour(self, colouring: str) -> None:
-        if self.table.value is not None:
-            layers.colour_points(self._viewer, self.table.value, colouring)
-
-    def _show_movie(self) -> None:
-        pixel_size_nm = _UNKNOWN_PIXEL_NM
-        with suppress(InputError):
-            pixel_size_nm = self.camera.read().pixel_size_nm
-        if self.movie.text and not (self._sample and self.movie.text == str(self._sample.movie)):
-            layers.show_movie(self._viewer, self.movie.text, pixel_size_nm)
+        job = tables.export(self.table.get(), path, _FORMATS[self.format.currentText()][0])
+        self.jobs.start(job, lambda _: self.jobs.say(f"Wrote {path}."))
 
     def _take_up_sample(self, _event: object = None) -> None:
-        opened = [layer.metadata["sample"] for layer in self._viewer.layers if layers.is_sample(layer)]
-        if opened and opened[-1] != self._sample:
-            self._sample = opened[-1]
-            self._use_sample(opened[-1])
+        files = movie_layer.opened_sample(self._viewer)
+        if files and files != self._sample:
+            self._sample = files
+            self._use_sample(files, already_shown=True)
 
-    def _use_sample(self, files: sample.Sample) -> None:
-        self.camera.fill(sample.CAMERA)
+    def _use_sample(self, files: sample.Sample, already_shown: bool) -> None:
         self.calibration.fill(sample.CALIBRATION)
         self.beads.choose(files.beads)
-        self.movie.choose(files.movie)
+        self.data.use_sample(files, already_shown)
+
+    def _remember(self) -> None:
+        self.data.remember()
+        self.jobs.say(f"Remembered {self.data.preset.currentText()}.")
 
     def _load_camera(self) -> None:
-        if path := self._ask_which("camera", ".toml"):
-            self.camera.fill(load_camera(path))
-
-    def _save_camera(self) -> None:
-        self._save(save_camera, self.camera.read(), "camera", ".toml")
+        if path := ask_which(self, self.data.movie.text, "camera", ".toml"):
+            self.data.fill(load_camera(path))
+            self.data.place_movie()
 
     def _load_psf(self) -> None:
-        if path := self._ask_which("PSF", ".psf"):
-            self.psf.set(load_psf(path), f"Loaded {Path(path).name}.")
+        if path := ask_which(self, self.data.movie.text, "PSF", ".psf"):
+            calibration = Calibration(load_psf(path))
+            self.psf.set(calibration, f"Loaded {path.name}. {calibration}")
 
     def _load_model(self) -> None:
-        if path := self._ask_which("model", ".model"):
+        if path := ask_which(self, self.data.movie.text, "model", ".model"):
             model = load_model(path)
-            if not self.camera.typed:
-                self.camera.fill(model.camera)
-            self.psf.set(model.psf, f"The PSF in {Path(path).name}.")
-            self.model.set(model, f"Loaded {Path(path).name}. {model}")
+            if not self.data.camera_typed:
+                self.data.fill(model.camera)
+            self.psf.set(Calibration(model.psf), f"The PSF in {path.name}.")
+            self.model.set(model, f"Loaded {path.name}. {model}")
 
     def _save(self, save: Callable[[Any, Path], None], value: object, what: str, suffix: str) -> None:
-        if path := self._ask_where(what, suffix):
+        if path := ask_where(self, self.data.movie.text, what, suffix):
             check_output(path)
             save(value, path)
             self.jobs.say(f"Wrote {path}.")
-
-    def _ask_which(self, what: str, suffix: str) -> str:
-        folder = str(Path(self.movie.text).parent)
-        return QFileDialog.getOpenFileName(self, f"Load a {what}", folder, f"{what} (*{suffix});;All files (*)")[0]
-
-    def _ask_where(self, what: str, suffix: str) -> Path | None:
-        movie = Path(self.movie.text)
-        suggested = str(movie.parent / f"{movie.stem or what}{suffix}")
-        path = QFileDialog.getSaveFileName(self, f"Save the {what}", suggested, f"{what} (*{suffix})")[0]
-        return Path(path) if path else None

@@ -1,52 +1,53 @@
 """Form fields made from the settings models."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from typing import Generic, TypeVar
 
 from magicgui.widgets import LineEdit
 from pydantic import ValidationError
-from qtpy.QtCore import Qt, Signal  # type: ignore[attr-defined]
-from qtpy.QtWidgets import QFileDialog, QFormLayout, QHBoxLayout, QLabel, QLineEdit, QPushButton, QSizePolicy, QWidget
+from qtpy.QtCore import Signal  # type: ignore[attr-defined]
+from qtpy.QtWidgets import QComboBox, QFileDialog, QHBoxLayout, QLineEdit, QPushButton, QWidget
 
 from napari_oriencode.errors import InputError, explain
+from napari_oriencode.gui.step import Step
 from napari_oriencode.settings import Settings
 
 _S = TypeVar("_S", bound=Settings)
-
-
-def text_label() -> QLabel:
-    """A label that wraps, and never reads a file's name as markup."""
-    label = QLabel()
-    label.setTextFormat(Qt.TextFormat.PlainText)
-    label.setWordWrap(True)
-    label.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
-    label.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
-    return label
-
-
-def form_layout(parent: QWidget) -> QFormLayout:
-    layout = QFormLayout(parent)
-    layout.setContentsMargins(0, 0, 0, 0)
-    layout.setVerticalSpacing(2)
-    layout.setFieldGrowthPolicy(QFormLayout.FieldGrowthPolicy.AllNonFixedFieldsGrow)
-    return layout
+# Windows forbids it in names, and nobody else uses it.
+_BETWEEN_PATHS = " | "
 
 
 class SettingsForm(Generic[_S]):
-    """Text fields, not spin boxes: a figure that only the user knows starts empty, and none is clamped."""
+    """Text fields, not spin boxes: a figure that nobody has given stays empty, and none is clamped."""
 
-    def __init__(self, kind: type[_S]) -> None:
-        self._kind, self.widget = kind, QWidget()
-        self.layout = form_layout(self.widget)
+    def __init__(self, kind: type[_S], step: Step, prominent: Collection[str] = (), title: str = "{}") -> None:
+        self._kind = kind
         self.fields: dict[str, LineEdit] = {}
         for name, field in kind.model_fields.items():
-            self.fields[name] = edit = LineEdit(name=name, label=field.title, tooltip=field.description)
-            edit.native.setPlaceholderText("required" if field.is_required() else _shown(field.default) or "optional")
-            self.layout.addRow(field.title, edit.native)
+            if not field.title:
+                continue
+            self.fields[name] = edit = LineEdit(name=name, label=title.format(field.title), tooltip=field.description)
+            widget = edit.native
+            if field.examples:
+                widget = QComboBox()
+                widget.addItems(["", *field.examples])
+                widget.setLineEdit(edit.native)
+            (step.form if name in prominent else step.more).addRow(edit.label, widget)
+        self.suggest({})
+
+    def suggest(self, found: Mapping[str, object]) -> None:
+        """Show, greyed, what an empty field stands for."""
+        for name, edit in self.fields.items():
+            default = _shown(self._kind.model_fields[name].default)
+            edit.native.setPlaceholderText(f"{_shown(found[name])}, from the file" if name in found else default)
 
     def on_change(self, react: Callable[[], object]) -> None:
         for edit in self.fields.values():
             edit.native.textChanged.connect(react)
+
+    def on_entry(self, react: Callable[[], object]) -> None:
+        for edit in self.fields.values():
+            edit.native.editingFinished.connect(react)
 
     @property
     def typed(self) -> dict[str, str]:
@@ -61,7 +62,8 @@ class SettingsForm(Generic[_S]):
 
     def fill(self, settings: _S) -> None:
         for name, edit in self.fields.items():
-            edit.value = _shown(getattr(settings, name))
+            value = getattr(settings, name)
+            edit.value = "" if value == self._kind.model_fields[name].default else _shown(value)
 
 
 def _shown(value: object) -> str:
@@ -69,23 +71,19 @@ def _shown(value: object) -> str:
 
 
 class StackChooser(QWidget):
-    """The path of a stack: typed, or picked as a file or as a folder of frames."""
+    """The path of a stack, or of `several`: typed, or picked as files or as a folder of frames."""
 
     changed = Signal()
 
-    def __init__(self, what: str) -> None:
+    def __init__(self, what: str, patterns: str, several: bool = False) -> None:
         super().__init__()
-        self._what, self._last = what, ""
-        self.edit, self.file_button, self.folder_button = (
-            QLineEdit(),
-            QPushButton("File…"),
-            QPushButton("Folder…"),
-        )
+        self._what, self._kinds, self._last = what, f"{what} ({patterns} {patterns.upper()});;All files (*)", ""
+        self.edit, self.file_button, self.folder_button = QLineEdit(), QPushButton("File…"), QPushButton("Folder…")
         self.edit.setPlaceholderText(f"The {what}")
-        self.file_button.setToolTip("A TIFF stack")
+        self.file_button.setToolTip(f"{'One or several of' if several else 'One of'} {patterns}")
         self.folder_button.setToolTip("A folder with one TIFF for each frame")
         self.edit.editingFinished.connect(lambda: self.choose(self.edit.text()))
-        self.file_button.clicked.connect(self._pick_file)
+        self.file_button.clicked.connect(self._pick_files if several else self._pick_file)
         self.folder_button.clicked.connect(self._pick_folder)
         layout = QHBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
@@ -102,6 +100,9 @@ class StackChooser(QWidget):
             raise InputError(f"Choose the {self._what} first.")
         return self.text
 
+    def read_several(self) -> list[str]:
+        return self.read().split(_BETWEEN_PATHS)
+
     def choose(self, path: object) -> None:
         if path:
             self.edit.setText(str(path))
@@ -110,8 +111,11 @@ class StackChooser(QWidget):
             self.changed.emit()
 
     def _pick_file(self) -> None:
-        kinds = "TIFF (*.tif *.tiff *.TIF *.TIFF);;All files (*)"
-        self.choose(QFileDialog.getOpenFileName(self, f"Choose the {self._what}", self.text, kinds)[0])
+        self.choose(QFileDialog.getOpenFileName(self, f"Choose the {self._what}", self.text, self._kinds)[0])
+
+    def _pick_files(self) -> None:
+        picked = QFileDialog.getOpenFileNames(self, f"Choose the {self._what}", self.text, self._kinds)[0]
+        self.choose(_BETWEEN_PATHS.join(picked))
 
     def _pick_folder(self) -> None:
         self.choose(QFileDialog.getExistingDirectory(self, f"Choose the {self._what}", self.text))

@@ -1,32 +1,64 @@
-"""One numbered box of the dock."""
+"""One numbered box of the dock, and the result that it holds."""
 
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
-from qtpy.QtWidgets import QGroupBox, QHBoxLayout, QPushButton, QVBoxLayout, QWidget
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QFormLayout, QGroupBox, QHBoxLayout, QLabel, QSizePolicy, QToolButton, QVBoxLayout, QWidget
 
 from napari_oriencode.errors import InputError
-from napari_oriencode.gui.forms import text_label
 
 _T = TypeVar("_T")
 
 
-def button_row(*buttons: QPushButton) -> QWidget:
-    row = QWidget()
-    layout = QHBoxLayout(row)
+def text_label() -> QLabel:
+    """A label that wraps, and never reads a file's name as markup."""
+    label = QLabel()
+    label.setTextFormat(Qt.TextFormat.PlainText)
+    label.setWordWrap(True)
+    label.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+    label.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
+    return label
+
+
+def row(*widgets: QWidget) -> QWidget:
+    holder = QWidget()
+    layout = QHBoxLayout(holder)
     layout.setContentsMargins(0, 0, 0, 0)
-    for button in buttons:
-        layout.addWidget(button)
-    return row
-
-
-def box(title: str, *widgets: QWidget) -> QGroupBox:
-    group = QGroupBox(title)
-    layout = QVBoxLayout(group)
-    layout.setSpacing(4)
     for widget in widgets:
         layout.addWidget(widget)
-    return group
+    return holder
+
+
+def _form(holder: QWidget) -> QFormLayout:
+    layout = QFormLayout(holder)
+    layout.setContentsMargins(0, 0, 0, 0)
+    layout.setVerticalSpacing(2)
+    layout.setFieldGrowthPolicy(QFormLayout.FieldGrowthPolicy.AllNonFixedFieldsGrow)
+    return layout
+
+
+class Step(QGroupBox):
+    """Fields that most users need go in `form`; those in `more` are folded away."""
+
+    def __init__(self, title: str, more: str = "") -> None:
+        super().__init__(title)
+        shown, folded, self.unfold = QWidget(), QWidget(), QToolButton()
+        self.form, self.more = _form(shown), _form(folded)
+        self.unfold.setText(f"▸ {more}")
+        self.unfold.setCheckable(True)
+        self.unfold.setStyleSheet("border: none; background: none")
+        self.unfold.toggled.connect(folded.setVisible)
+        self.unfold.toggled.connect(lambda is_open: self.unfold.setText(f"{'▾' if is_open else '▸'} {more}"))
+        self._column = QVBoxLayout(self)
+        self._column.setSpacing(3)
+        self.add(shown, self.unfold, folded)
+        self.unfold.setVisible(bool(more))
+        folded.hide()
+
+    def add(self, *widgets: QWidget) -> None:
+        for widget in widgets:
+            self._column.addWidget(widget)
 
 
 class Outcome(Generic[_T]):

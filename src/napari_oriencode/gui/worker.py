@@ -8,7 +8,7 @@ from qtpy.QtCore import Signal  # type: ignore[attr-defined]
 from qtpy.QtWidgets import QGridLayout, QProgressBar, QPushButton, QWidget
 
 from napari_oriencode.errors import explain
-from napari_oriencode.gui.forms import text_label
+from napari_oriencode.gui.step import text_label
 from napari_oriencode.progress import Countdown, Job, Progress
 
 _BAR_STEPS = 1000
@@ -38,6 +38,7 @@ class JobPanel(QWidget):
         layout.addWidget(self.status, 1, 0, 1, 2)
         layout.addWidget(self.bar, 2, 0)
         layout.addWidget(self.cancel_button, 2, 1)
+        self.notes: list[str] = []
         self._worker: Any = None
         self._outcome: tuple[Any, Exception | None] | None = None
         self._countdown = Countdown()
@@ -58,7 +59,7 @@ class JobPanel(QWidget):
         self._worker.yielded.connect(self._advance)
         self._worker.returned.connect(self._keep)
         self._worker.finished.connect(self._finish)
-        self.note.clear()
+        self.notes = []
         self.say("Starting")
         self._announce()
         self._worker.start()
@@ -83,7 +84,8 @@ class JobPanel(QWidget):
         self.bar.setValue(round(_BAR_STEPS * progress.done))
         self.say(self._countdown.describe(progress))
         if progress.note and progress.done < 1:
-            self.note.setText(progress.note)
+            self.notes.append(progress.note)
+            self.note.setText(" ".join(self.notes))
 
     def _keep(self, outcome: tuple[Any, Exception | None]) -> None:
         self._outcome = outcome

@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -26,13 +26,11 @@ def replacing(path: Path) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
-def check_output(path: Path, inputs: Iterable[Path] = ()) -> None:
+def check_output(path: Path) -> None:
     """Fail now, and not after the long work, if `path` cannot or must not be written."""
     if path.is_dir():
         raise InputError(f"{path} is a folder. Give the name of a file to write.")
-    if path.exists() and any(source.exists() and path.samefile(source) for source in inputs):
-        raise InputError(f"{path} is an input of this job. Choose another name for the output.")
-    if path.suffix.lower() in (".tif", ".tiff") and path.exists():
+    if path.suffix.lower() in (".tif", ".tiff", ".stk", ".nd2") and path.exists():
         raise InputError(f"{path} is an image, and would be lost. Choose another name for the output.")
     probe = _temporary(path)
     try:

@@ -1,27 +1,57 @@
-"""Camera settings as TOML."""
+"""Camera settings as TOML: in a file of the user's, or remembered under a name."""
 
+import os
+import re
 import tomllib
 from pathlib import Path
 
+from platformdirs import user_config_path
 from pydantic import ValidationError
 
-from napari_oriencode.camera import Camera
+from napari_oriencode.camera_settings import CameraSettings
 from napari_oriencode.errors import InputError, explain
 from napari_oriencode.io.atomic import replacing
 
 
-def load_camera(path: str | Path) -> Camera:
-    path = Path(path)
+def _presets_folder() -> Path:
+    return Path(os.environ.get("ORIENCODE_CONFIG") or user_config_path("napari-oriencode")) / "cameras"
+
+
+def preset_names() -> list[str]:
+    """The most recently remembered first."""
+    files = sorted(_presets_folder().glob("*.toml"), key=lambda path: -path.stat().st_mtime_ns)
+    return [path.stem for path in files]
+
+
+def preset_path(name: str) -> Path:
+    return _presets_folder() / f"{name}.toml"
+
+
+def remember_camera(camera: CameraSettings, name: str) -> None:
+    if not re.fullmatch(r"\w[\w .+-]{0,60}", name):
+        raise InputError(f"{name!r} cannot name a camera. Use letters, digits, spaces and . + - alone.")
+    _presets_folder().mkdir(parents=True, exist_ok=True)
+    save_camera(camera, preset_path(name))
+
+
+def load_camera(path: str | Path) -> CameraSettings:
+    """`path` may also be the name of a remembered camera."""
+    path = preset_path(str(path)) if not Path(path).is_file() and str(path) in preset_names() else Path(path)
     if not path.is_file():
-        raise InputError(f"There is no camera file at {path}.")
+        known = f" The remembered cameras are {', '.join(preset_names())}." if preset_names() else ""
+        raise InputError(f"There is no camera file at {path}.{known}")
     try:
-        return Camera(**tomllib.loads(path.read_text(encoding="utf-8-sig")))
+        return CameraSettings(**tomllib.loads(path.read_text(encoding="utf-8-sig")))
     except ValidationError as error:
         raise InputError(f"In {path}, {explain(error)}") from error
     except ValueError as error:
         raise InputError(f"{path} is not a camera file, with lines like 'em_gain = 300' ({error}).") from error
 
 
-def save_camera(camera: Camera, path: str | Path) -> None:
+def save_camera(camera: CameraSettings, path: str | Path) -> None:
+    figures = camera.model_dump(exclude_none=True)
+    optics = figures.pop("optics")
+    lines = [f"{name} = {value}" for name, value in figures.items()]
+    lines += ["", "[optics]", *(f"{name} = {value}" for name, value in optics.items())] if optics else []
     with replacing(Path(path)) as temporary:
-        temporary.write_text("".join(f"{name} = {value}\n" for name, value in camera), encoding="utf-8")
+        temporary.write_text("\n".join(lines) + "\n", encoding="utf-8")

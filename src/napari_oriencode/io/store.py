@@ -24,6 +24,7 @@ class _Knots(Settings):
     pixel_size_nm: float = Field(gt=0)
     z_first_nm: float
     z_step_nm: float = Field(gt=0)
+    measured_nm: tuple[float, float]
 
 
 def write(path: Path, kind: str, psf: PSF, tensors: dict[str, Tensor], facts: dict[str, Any]) -> None:

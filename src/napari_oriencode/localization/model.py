@@ -10,11 +10,16 @@ from napari_oriencode.network.network import Architecture, Network
 from napari_oriencode.psf.spline import PSF
 from napari_oriencode.simulation.depth import Depth
 from napari_oriencode.simulation.ranges import Ranges
+from napari_oriencode.survey.look import Impression
+from napari_oriencode.survey.noise import Noise
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """`ranges` is the sample that the network was trained for, over `steps` steps."""
+    """`ranges` is the sample that the network was trained for, over `steps` steps.
+
+    `impression` and `noise` are of the movie that it was trained for; other movies are compared with them.
+    """
 
     network: Network
     psf: PSF
@@ -23,6 +28,8 @@ class Model:
     ranges: Ranges
     z_range_nm: float
     steps: int
+    impression: Impression
+    noise: Noise | None
 
     @property
     def depth(self) -> Depth:
@@ -39,6 +46,8 @@ class Model:
             "ranges": self.ranges.model_dump(),
             "z_range_nm": self.z_range_nm,
             "steps": self.steps,
+            "impression": self.impression.model_dump(),
+            "noise": self.noise.model_dump() if self.noise else None,
         }
 
 
@@ -55,4 +64,6 @@ def load_model(path: str | Path) -> Model:
             Scales(**facts["scales"]),
             Ranges(**facts["ranges"]),
         )
-        return Model(network, psf, camera, scales, ranges, float(facts["z_range_nm"]), int(facts["steps"]))
+        z_range_nm, steps, noise = float(facts["z_range_nm"]), int(facts["steps"]), facts["noise"]
+        impression = Impression(**facts["impression"])
+        return Model(network, psf, camera, scales, ranges, z_range_nm, steps, impression, noise and Noise(**noise))

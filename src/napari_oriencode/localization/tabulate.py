@@ -6,38 +6,41 @@ import torch
 
 from napari_oriencode import table
 from napari_oriencode.network.detection import Detections
-from napari_oriencode.psf.shape import widths_nm
+from napari_oriencode.psf.shape import focal_width_nm, is_planar, widths_nm
 from napari_oriencode.psf.spline import PSF
 
 
 class Tabulator:
-    """Numbers the rows through successive chunks."""
+    """Numbers the rows through successive chunks. `origin` is the frame, row and column where the crop began."""
 
-    def __init__(self, psf: PSF) -> None:
+    def __init__(self, psf: PSF, z_factor: float = 1.0, origin: tuple[int, ...] = (0, 0, 0)) -> None:
         self.rows = 0
-        self._z_nm = torch.linspace(*psf.z_range_nm, 301)
-        self._widths_nm = widths_nm(psf, self._z_nm).T
+        self._z_factor, self._first_frame = z_factor, origin[0] + 1
+        self._corner_nm = origin[2] * psf.pixel_size_nm, origin[1] * psf.pixel_size_nm
+        z_nm = torch.linspace(*psf.z_range_nm, 301)
+        self._z_nm, self._widths_nm = z_nm.numpy(), widths_nm(psf, z_nm).T.numpy()
+        self._planar_width_nm = focal_width_nm(psf) if is_planar(psf) else None
 
     def __call__(self, found: Detections) -> pd.DataFrame:
         x, y, z = found.xyz.numpy().T
         sigma_x, sigma_y, sigma_z = found.sigma.numpy().T
-        width_x, width_y = (np.interp(z, self._z_nm.numpy(), w).astype(np.float32) for w in self._widths_nm.numpy())
         first, self.rows = self.rows + 1, self.rows + len(x)
-        return pd.DataFrame(
-            {
-                table.ID: np.arange(first, self.rows + 1),
-                table.FRAME: found.frame.numpy() + 1,
-                table.X: x,
-                table.Y: y,
-                table.Z: z,
-                table.WIDTH_X: width_x,
-                table.WIDTH_Y: width_y,
-                table.PHOTONS: found.photons.numpy(),
-                table.BACKGROUND: found.background.numpy(),
-                table.UNCERTAINTY_XY: np.sqrt((sigma_x**2 + sigma_y**2) / 2),
-                table.UNCERTAINTY_Z: sigma_z,
-                table.UNCERTAINTY_X: sigma_x,
-                table.UNCERTAINTY_Y: sigma_y,
-                table.PROBABILITY: found.probability.numpy(),
-            }
-        )
+        columns = {
+            table.ID: np.arange(first, self.rows + 1),
+            table.FRAME: found.frame.numpy() + self._first_frame,
+            table.X: x + self._corner_nm[0],
+            table.Y: y + self._corner_nm[1],
+            table.PHOTONS: found.photons.numpy(),
+            table.BACKGROUND: found.background.numpy(),
+            table.UNCERTAINTY_XY: table.lateral(sigma_x, sigma_y),
+            table.UNCERTAINTY_X: sigma_x,
+            table.UNCERTAINTY_Y: sigma_y,
+            table.PROBABILITY: found.probability.numpy(),
+        }
+        if self._planar_width_nm:
+            columns[table.WIDTH] = np.full_like(x, self._planar_width_nm)
+        else:
+            columns |= {table.Z: z * self._z_factor, table.UNCERTAINTY_Z: sigma_z * self._z_factor}
+            for name, widths in zip((table.WIDTH_X, table.WIDTH_Y), self._widths_nm, strict=True):
+                columns[name] = np.interp(z, self._z_nm, widths).astype(np.float32)
+        return pd.DataFrame({name: columns[name] for name in table.ORDER if name in columns})

@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 
 def _matrix(pixels: int, sigma_px: float, device: torch.device) -> Tensor:
@@ -22,6 +23,14 @@ def blurred_variance(variance: Tensor, sigma_px: float) -> Tensor:
     """The variance that `blur` leaves of independent pixels' noise."""
     rows, columns = (_matrix(n, sigma_px, variance.device).square() for n in variance.shape[-2:])
     return rows @ variance @ columns.T
+
+
+def highest_within(images: Tensor, reach_px: int) -> Tensor:
+    """The maximum over the square around each pixel."""
+    for axis in -1, -2:
+        pad = (reach_px, reach_px) if axis == -1 else (0, 0, reach_px, reach_px)
+        images = F.pad(images, pad, value=-torch.inf).unfold(axis, 2 * reach_px + 1, 1).amax(-1)
+    return images
 
 
 def spot_contrast(images: Tensor, sigma_px: float) -> Tensor:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from napari_oriencode.camera import Camera
 from napari_oriencode.psf.crlb import covariance, jacobian
@@ -40,12 +41,18 @@ def fit_spots(psf: PSF, camera: Camera, windows: Tensor) -> Fit:
     return Fit(xyz, photons, background, ((data - model) ** 2 / variance).mean(1))
 
 
+def shape_ladder(psf: PSF, z_nm: Tensor, radius_px: int) -> Tensor:
+    """(heights, pixels): centred spots less their mean, of unit length. They are blind to a flat background."""
+    spots = psf.spots(psf.centred(z_nm, radius_px), (2 * radius_px + 1, 2 * radius_px + 1)).flatten(1)
+    return F.normalize(spots - spots.mean(1, keepdim=True))
+
+
 def _first_guess(psf: PSF, data: Tensor, side: int) -> tuple[Tensor, Tensor, Tensor]:
     """The best of a ladder of heights, since the likelihood can have several maxima in z."""
-    ladder = psf.centred(torch.linspace(*psf.z_range_nm, 31, device=psf.device), side // 2)
+    low, high = psf.z_range_nm
+    z_nm = torch.linspace(low, high, round((high - low) / _LONGEST_Z_STEP_NM) + 2, device=psf.device)
+    shapes, ladder = shape_ladder(psf, z_nm, side // 2), psf.centred(z_nm, side // 2)
     spots = psf.spots(ladder, (side, side)).flatten(1)
-    shapes = spots - spots.mean(1, keepdim=True)
-    size = shapes.norm(dim=1).clamp(min=1e-12)
-    overlap, best = (data @ shapes.T / size).max(1)
-    photons = (overlap / size[best]).clamp(min=1)
+    overlap, best = (data @ shapes.T).max(1)
+    photons = (overlap / (spots * shapes).sum(1).clamp(min=1e-12)[best]).clamp(min=1)
     return ladder[best], photons, data.mean(1) - photons * spots.mean(1)[best]

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import torch
 from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional as F
+
+Axis = Literal["x", "y"]
 
 
 def basis(t: Tensor) -> Tensor:
@@ -29,6 +32,12 @@ def interpolating(samples: Tensor, axes: tuple[int, ...]) -> Tensor:
     return torch.as_tensor(values, dtype=samples.dtype, device=samples.device)
 
 
+def through_planes(samples: Tensor, pixel_size_nm: float, z_first_nm: float, z_step_nm: float) -> PSF:
+    """The PSF whose images at its knots are `samples`."""
+    z_range_nm = z_first_nm + z_step_nm, z_first_nm + (len(samples) - 2) * z_step_nm
+    return PSF(interpolating(samples, (0, 1, 2)), pixel_size_nm, z_first_nm, z_step_nm, z_range_nm)
+
+
 @dataclass(frozen=True, eq=False)
 class PSF:
     """The share of an emitter's photons that each pixel receives.
@@ -36,12 +45,14 @@ class PSF:
     `coefficients` is (z, rows, columns), square with an odd side; plane k is the knot at
     `z_first_nm + k * z_step_nm`. Positions `xyz` are (n, 3) in nm, from the outer corner of the
     first pixel of the image asked for. Beyond `z_range_nm` the PSF stays as it is at that end.
+    `measured_nm` is the part of that range that beads have shown; the rest is computed.
     """
 
     coefficients: Tensor
     pixel_size_nm: float
     z_first_nm: float
     z_step_nm: float
+    measured_nm: tuple[float, float]
 
     @property
     def device(self) -> torch.device:
@@ -58,6 +69,9 @@ class PSF:
 
     def to(self, device: torch.device | str) -> PSF:
         return replace(self, coefficients=self.coefficients.to(device))
+
+    def mirrored(self, axis: Axis) -> PSF:
+        return replace(self, coefficients=self.coefficients.flip(2 if axis == "x" else 1))
 
     def cropped(self, radius_px: int) -> PSF:
         """The same PSF without its far tails, which makes small images cheaper."""

@@ -16,6 +16,10 @@ class Ranges(Settings):
     haze_per_um2: float = Field(ge=0, description="Out-of-focus emitters lit in a frame.")
     on_time_frames: float = Field(gt=0, description="Mean length of a burst.")
 
+    @property
+    def background(self) -> float:
+        return (self.background_low * self.background_high) ** 0.5
+
     def at_least(self, density_per_um2: float) -> "Ranges":
         return self.model_copy(update={"density_per_um2": max(self.density_per_um2, density_per_um2)})
 

@@ -24,12 +24,13 @@ class TrainingSettings(Settings):
         title="Steps",
         description=f"Train for this many steps; {DEFAULT_STEPS} if no budget is given.",
     )
-    z_range_nm: float = Field(
-        default=500.0,
+    z_range_nm: float | None = Field(
+        default=None,
         ge=100,
         le=10_000,
         title="z range (± nm)",
-        description="Look for emitters this far from focus, and treat the rest as haze.",
+        description="Look for emitters this far from focus, and treat the rest as haze. "
+        "If empty, 500 for an astigmatic PSF, and the usable range for a longer one.",
     )
     seed: int = Field(
         default=0,

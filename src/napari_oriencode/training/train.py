@@ -18,15 +18,18 @@ from napari_oriencode.network.channels import Scales
 from napari_oriencode.network.detection import Detections
 from napari_oriencode.network.network import STRIDE_PX, Architecture, Network
 from napari_oriencode.progress import Job, Progress, within
+from napari_oriencode.psf.shape import default_z_range_nm, images
 from napari_oriencode.psf.spline import PSF
 from napari_oriencode.simulation.depth import Depth
 from napari_oriencode.simulation.ranges import Ranges
 from napari_oriencode.simulation.simulator import Batch, Simulator
+from napari_oriencode.survey.look import look_at
+from napari_oriencode.survey.noise import Noise
+from napari_oriencode.survey.ranges import LEAST_SPOTS, survey
+from napari_oriencode.survey.spots import STAGE, Spots
 from napari_oriencode.training.losses import loss
 from napari_oriencode.training.optimizer import optimizers
 from napari_oriencode.training.settings import DEFAULT_STEPS, TrainingSettings
-from napari_oriencode.training.spots import STAGE, Spots, fit_clip, read_clips
-from napari_oriencode.training.survey import LEAST_SPOTS, survey
 
 _MOVIES, _FRAMES, _SIDE_PX = 2, 16, 32
 # However sparse the movie, the network learns fastest from many emitters; it ends on frames more like it.
@@ -61,20 +64,29 @@ class Learner:
         self._scaler.update()
 
 
-def train(movie: Frames, psf: PSF, camera: Camera, settings: TrainingSettings, device: torch.device) -> Job[Model]:
-    began = monotonic()
-    psf, depth, rng = psf.to(device), Depth.of(psf, settings.z_range_nm), np.random.default_rng(settings.seed)
-    counts = yield from read_clips(movie, rng)
-    clips, spots = [camera.to_photons(clip, device) for clip in counts], []
-    for index, clip in enumerate(clips):
-        yield Progress(STAGE, 0.3 + 0.5 * index / len(clips))
-        spots.append(fit_clip(clip, psf, camera, depth))
-    ranges = yield from survey(clips, spots, psf, camera, depth)
+def train(
+    movie: Frames, psf: PSF, camera: Camera, noise: Noise | None, settings: TrainingSettings, device: torch.device
+) -> Job[Model]:
+    began, rng = monotonic(), np.random.default_rng(settings.seed)
+    z_range_nm = settings.z_range_nm or default_z_range_nm(psf)
+    psf, depth = psf.to(device), Depth.of(psf, z_range_nm)
+    counts, impression, mirror = yield from look_at(movie, psf, camera, depth)
+    if impression is None:
+        raise InputError(
+            "No single molecules were found in the movie. Check that it is the right file, that the "
+            "camera's settings are those it was taken with, and that the beads are from the same microscope."
+        )
+    if mirror:
+        psf = psf.mirrored(mirror)
+        yield Progress(
+            STAGE, 0.99, f"The movie is the mirror image of the beads along {mirror}; the PSF is reversed to match."
+        )
+    ranges = impression.ranges
 
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(settings.seed)
         network = Network(Architecture()).to(device)
-    model = Model(network, psf, camera, _scales(psf, ranges, depth), ranges, settings.z_range_nm, steps=0)
+    model = Model(network, psf, camera, _scales(psf, ranges, depth), ranges, z_range_nm, 0, impression, noise)
     learner = Learner(network, model.scales)
     simulator = Simulator(psf, camera, depth, network.architecture.context, settings.seed, device)
     surveyed, steps, done, surveyed_again = monotonic(), 0, 0.0, False
@@ -100,8 +112,8 @@ def train(movie: Frames, psf: PSF, camera: Camera, settings: TrainingSettings, d
 
 
 def _scales(psf: PSF, ranges: Ranges, depth: Depth) -> Scales:
-    background = (ranges.background_low * ranges.background_high) ** 0.5
-    peak = ranges.photons * float(psf.spots(psf.centred(torch.zeros(1, device=psf.device), 8), (17, 17)).max())
+    background = ranges.background
+    peak = ranges.photons * float(images(psf, torch.zeros(1, device=psf.device)).max())
     return Scales(
         pixel_size_nm=psf.pixel_size_nm,
         z_nm=(depth.trained[1] - depth.trained[0]) / 5,

@@ -9,16 +9,15 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from napari_oriencode.camera import Camera
-from napari_oriencode.errors import InputError
-from napari_oriencode.localization.bursts import in_time, nearest_later
 from napari_oriencode.progress import Job, Progress
 from napari_oriencode.psf.blur import blur, blurred_variance
+from napari_oriencode.psf.neighbours import in_time, nearest_later
 from napari_oriencode.psf.render import render
 from napari_oriencode.psf.spline import PSF
 from napari_oriencode.simulation.depth import Depth
 from napari_oriencode.simulation.emitters import Array
 from napari_oriencode.simulation.ranges import Ranges
-from napari_oriencode.training.spots import STAGE, Spots
+from napari_oriencode.survey.spots import STAGE, Spots
 
 LEAST_SPOTS = 5
 _SAME_SPOT_NM = 120.0
@@ -38,11 +37,6 @@ class _Bursts(NamedTuple):
 
 def survey(clips: list[Tensor], spots: list[Spots], psf: PSF, camera: Camera, depth: Depth) -> Job[Ranges]:
     """`clips` are in photons."""
-    if sum(len(found.frame) for found in spots) < LEAST_SPOTS:
-        raise InputError(
-            "No single molecules were found in the movie. Check that it is the right file, that the "
-            "camera's settings are those it was taken with, and that the beads are from the same microscope."
-        )
     backgrounds, flutters, bursts = [], [], []
     for index, (clip, found) in enumerate(zip(clips, spots, strict=True)):
         yield Progress(STAGE, 0.8 + 0.2 * index / len(clips))

@@ -1,0 +1,41 @@
+"""Asking for files, and showing a picture."""
+
+from pathlib import Path
+
+from qtpy.QtGui import QPixmap
+from qtpy.QtWidgets import QDialog, QFileDialog, QLabel, QPushButton, QScrollArea, QVBoxLayout, QWidget
+
+from napari_oriencode.io.atomic import replacing
+
+
+def ask_which(parent: QWidget, near: str, what: str, suffix: str) -> Path | None:
+    kinds = f"{what} (*{suffix});;All files (*)"
+    path = QFileDialog.getOpenFileName(parent, f"Load a {what}", str(Path(near).parent), kinds)[0]
+    return Path(path) if path else None
+
+
+def ask_where(parent: QWidget, near: str, what: str, suffix: str) -> Path | None:
+    suggested = str(Path(near).parent / f"{Path(near).stem or what}{suffix}")
+    path = QFileDialog.getSaveFileName(parent, f"Save the {what}", suggested, f"{what} (*{suffix})")[0]
+    return Path(path) if path else None
+
+
+class ReportDialog(QDialog):
+    def __init__(self, parent: QWidget, png: bytes, near: str) -> None:
+        super().__init__(parent)
+        self.setWindowTitle("Calibration report")
+        self._png, self._near = png, near
+        picture, self.picture, scroll, self.save_button = QPixmap(), QLabel(), QScrollArea(), QPushButton("Save…")
+        picture.loadFromData(png)
+        self.picture.setPixmap(picture)
+        scroll.setWidget(self.picture)
+        self.save_button.clicked.connect(self._save)
+        layout = QVBoxLayout(self)
+        layout.addWidget(scroll)
+        layout.addWidget(self.save_button)
+        self.resize(picture.width() + 50, 720)
+
+    def _save(self) -> None:
+        if path := ask_where(self, self._near, "report", ".png"):
+            with replacing(path) as temporary:
+                temporary.write_bytes(self._png)

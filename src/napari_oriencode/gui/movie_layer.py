@@ -1,0 +1,94 @@
+"""Movies as napari Image layers, in nm."""
+
+import atexit
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tifffile
+from numpy.typing import NDArray
+
+from napari_oriencode import sample
+from napari_oriencode.io.movies.movie import Movie
+
+# Keys in the layers' metadata: where the shown movie's crop begins, and the files of the sample.
+_ORIGIN, _SAMPLE = "napari-oriencode origin", "napari-oriencode sample"
+_AXES = ("frame", "z", "y", "x")
+
+
+class _LazyFrames:
+    """A movie as (frame, z, y, x), so that its frames and the points' z get a slider each."""
+
+    ndim = 4
+
+    def __init__(self, movie: Movie) -> None:
+        self._movie = movie
+        self.shape, self.dtype = (movie.shape[0], 1, *movie.shape[1:]), movie.dtype
+        self.size = int(np.prod(self.shape))
+
+    def __getitem__(self, key: Any) -> NDArray[Any]:
+        frames, *rest = key if isinstance(key, tuple) else (key,)
+        if isinstance(frames, slice):
+            return self._movie[frames][:, None][:, *rest]
+        index = range(self.shape[0])[frames]
+        return self._movie[index : index + 1][*rest]
+
+
+def _placement(pixel_size_nm: float, origin: tuple[int, ...] = (0, 0, 0)) -> dict[str, object]:
+    """napari puts a pixel's centre at its index; our origin is the first pixel's outer corner."""
+    corner = ((start + 0.5) * pixel_size_nm for start in origin[1:])
+    return {"scale": (1, 1, pixel_size_nm, pixel_size_nm), "translate": (origin[0], 0, *corner)}
+
+
+def _image_settings(name: str, frame: NDArray[Any]) -> dict[str, object]:
+    low = float(frame.min())
+    return {
+        "name": name,
+        "contrast_limits": (low, max(float(frame.max()), low + 1)),
+        "units": ("pixel", "nm", "nm", "nm"),
+        "axis_labels": _AXES,
+        "projection_mode": "max",
+        "rgb": False,
+    }
+
+
+def _shown(viewer: Any) -> list[Any]:
+    return [layer for layer in viewer.layers if _ORIGIN in layer.metadata]
+
+
+def show_movie(viewer: Any, movie: Movie, pixel_size_nm: float) -> None:
+    """Show the movie in place of the one before, reading only the frame in view."""
+    settings = _image_settings(movie.path.name, movie[movie.shape[0] // 2 : movie.shape[0] // 2 + 1])
+    for layer in _shown(viewer):
+        viewer.layers.remove(layer)
+    settings |= _placement(pixel_size_nm, movie.origin)
+    layer = viewer.add_image(_LazyFrames(movie), metadata={_ORIGIN: movie.origin}, **settings)
+    viewer.layers.move(viewer.layers.index(layer), 0)
+    viewer.fit_to_view(layers=[layer])
+
+
+def place_movie(viewer: Any, pixel_size_nm: float) -> None:
+    for layer in _shown(viewer):
+        if layer.scale[-1] != pixel_size_nm:
+            for name, value in _placement(pixel_size_nm, layer.metadata[_ORIGIN]).items():
+                setattr(layer, name, value)
+            viewer.fit_to_view(layers=[layer])
+
+
+def sample_layers() -> list[tuple[NDArray[Any], dict[str, object], str]]:
+    """File > Open Sample. The layers name their files, so that the dock can take them up."""
+    folder = Path(tempfile.mkdtemp(prefix="oriencode-"))
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    files, layers = sample.write_sample(folder), []
+    own = {"visible": False}, {"metadata": {_ORIGIN: (0, 0, 0), _SAMPLE: files}}
+    for path, settings in zip((files.beads, files.movie), own, strict=True):
+        stack = tifffile.imread(path)
+        common = _image_settings(path.name, stack[len(stack) // 2]) | _placement(sample.CAMERA.pixel_size_nm)
+        layers.append((stack[:, None], common | settings, "image"))
+    return layers
+
+
+def opened_sample(viewer: Any) -> sample.Sample | None:
+    return next((layer.metadata[_SAMPLE] for layer in reversed(viewer.layers) if _SAMPLE in layer.metadata), None)

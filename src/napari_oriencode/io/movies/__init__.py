@@ -1,0 +1,1 @@
+"""Movies as acquisition software writes them."""

@@ -1,0 +1,1 @@
+"""Localization tables in other programs' formats, converted to and from our conventions."""

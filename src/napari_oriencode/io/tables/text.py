@@ -1,0 +1,71 @@
+"""Tables as CSV, with the record of how they were made beside them."""
+
+import json
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow
+import pyarrow.csv
+
+from napari_oriencode import table as t
+from napari_oriencode.io.atomic import replacing
+from napari_oriencode.io.tables import dialects, spreadsheet
+from napari_oriencode.io.tables.dialects import Dialect
+from napari_oriencode.io.tables.normalise import our_name
+
+_DECIMALS = 3
+_FORMULA = r"^(?=[=+\-@\t\r])"
+
+
+def record_path(path: Path) -> Path:
+    return path.with_name(f"{path.name}.json")
+
+
+def read_text(path: Path) -> tuple[pd.DataFrame, Dialect, dict[str, Any]]:
+    """The columns as the file names them, its dialect, and what else is known of it."""
+    header = _rapidstorm_header(path) or spreadsheet.find_header(path, dialects.names_positions)
+    dialect = dialects.recognise(header.names)
+    rows = spreadsheet.read_rows(path, header, {i for i, name in enumerate(header.names) if our_name(name, dialect)})
+    rows.columns = pd.Index([header.names[index] or f"column {index + 1}" for index in range(rows.shape[1])])
+    record = json.loads(record_path(path).read_text(encoding="utf-8")) if record_path(path).is_file() else {}
+    if dialect is dialects.DECODE:
+        # Read by pattern, since a spreadsheet re-quotes the JSON in these comment lines.
+        above = " ".join(header.above)
+        unit, sizes = re.search(r"xy_unit\W+(px|nm)", above), re.search(r"px_size\W+([\d.]+)\W+([\d.]+)", above)
+        dialect = dialect._replace(unit=unit[1] if unit else None)
+        record |= {"pixel_nm": (float(sizes[2]), float(sizes[1]))} if sizes else {}
+    return rows, dialect, record
+
+
+def _rapidstorm_header(path: Path) -> spreadsheet.Header | None:
+    first = b"".join(spreadsheet.head_lines(path)[:1])
+    if b"<localizations" not in first:
+        return None
+    return spreadsheet.Header(re.findall(r'identifier="([^"]+)"', first.decode()), " ", len(first), [])
+
+
+@contextmanager
+def writing_csv(path: Path, record: Mapping[Any, object]) -> Iterator[Callable[[pd.DataFrame], None]]:
+    """A function that appends rows. The table and its record appear when the block ends well."""
+    with replacing(record_path(path)) as beside, replacing(path) as temporary, temporary.open("wb") as file:
+
+        def append(rows: pd.DataFrame) -> None:
+            columns = {re.sub(_FORMULA, "'", str(name)): _as_written(values) for name, values in rows.items()}
+            pyarrow.csv.write_csv(
+                pyarrow.table(columns), file, pyarrow.csv.WriteOptions(include_header=not file.tell())
+            )
+
+        yield append
+        beside.write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
+
+
+def _as_written(values: pd.Series) -> pyarrow.Array:
+    """Lengths and photons lose their meaningless digits; text is kept from running as a formula."""
+    if not pd.api.types.is_numeric_dtype(values):
+        return pyarrow.array([re.sub(_FORMULA, "'", str(text)) for text in values], pyarrow.string())
+    measured = values.name in t.ORDER or values.name in dialects.SMAP_NAMES.values()
+    return pyarrow.array((values.round(_DECIMALS) if measured else values).to_numpy())

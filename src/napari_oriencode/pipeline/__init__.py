@@ -1,0 +1,1 @@
+"""The jobs that users start, from paths to results. Each is a generator of progress."""

@@ -1,0 +1,121 @@
+"""From bead stacks, or SMAP's file, to a PSF and its report."""
+
+import itertools
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from napari_oriencode.calibration import calibrate as method
+from napari_oriencode.calibration.result import Calibration
+from napari_oriencode.calibration.settings import CalibrationSettings
+from napari_oriencode.camera_settings import CameraSettings
+from napari_oriencode.device import choose_device
+from napari_oriencode.errors import InputError
+from napari_oriencode.io.atomic import replacing
+from napari_oriencode.io.movies.movie import Movie
+from napari_oriencode.io.movies.selection import CHOICES, EVERYTHING, Selection
+from napari_oriencode.io.movies.series import axis_sizes
+from napari_oriencode.io.store import save_psf
+from napari_oriencode.pipeline.files import AnyCamera, File, camera_settings, check_outputs, paths, tell
+from napari_oriencode.progress import Job, Progress
+from napari_oriencode.survey.camera import complete_camera, contradiction
+from napari_oriencode.survey.noise import measure_noise
+
+
+def calibrate(
+    beads: File | Sequence[File],
+    camera: AnyCamera = None,
+    *,
+    selection: Selection = EVERYTHING,
+    output: File | None = None,
+    report: File | None = None,
+    device: str = "auto",
+    **settings: Any,
+) -> Job[Calibration]:
+    """Fit one spline PSF to bead z-stacks, or take SMAP's. `settings` are those of `CalibrationSettings`."""
+    chosen, known, files = CalibrationSettings(**settings), camera_settings(camera), paths(beads)
+    check_outputs([output, report], [*files, camera])
+    if len(files) == 1 and files[0].suffix.lower() == ".mat":
+        result = yield from _from_smap(files[0], known)
+    else:
+        with ExitStack() as stack:
+            parts = [(file, part) for file in files for part in _z_stacks(file, selection)]
+            result = yield from _from_beads(
+                [stack.enter_context(Movie(*part)) for part in parts], known, chosen, device
+            )
+    if report:
+        yield from save_report(result, report)
+    if output:
+        save_psf(result.psf, output)
+    yield Progress("Calibrated", 1, str(result))
+    return result
+
+
+def save_report(calibration: Calibration, output: File) -> Job[None]:
+    """Draw the beads, the PSF and its precision, as PNG, PDF or SVG."""
+    from napari_oriencode.calibration.report import draw_report
+
+    kind = Path(output).suffix.lower().removeprefix(".")
+    if kind not in ("png", "pdf", "svg"):
+        raise InputError(f"The report cannot be written as {output}. Name it .png, .pdf or .svg.")
+    yield Progress("Drawing the report")
+    figure = draw_report(calibration)
+    yield Progress("Drawing the report", 0.5)
+    with replacing(Path(output)) as temporary:
+        figure.savefig(temporary, format=kind, dpi=90)
+
+
+def _z_stacks(file: Path, selection: Selection) -> list[Selection]:
+    """Every position, and every repeat of a z-stack, is more beads."""
+    sizes = axis_sizes(file)
+    pooled = [
+        axis for axis in ("RT" if "Z" in sizes else "R") if axis in sizes and not getattr(selection, CHOICES[axis])
+    ]
+    choices = itertools.product(*([(CHOICES[axis], index + 1) for index in range(sizes[axis])] for axis in pooled))
+    return [selection.model_copy(update=dict(choice)) for choice in choices]
+
+
+def _from_smap(file: Path, known: CameraSettings) -> Job[Calibration]:
+    from napari_oriencode.io.smap import read_smap
+
+    if not known.pixel_size_nm:
+        raise InputError(f"The pixel size in {file.name} may be SMAP's default. Give the pixel size.")
+    return (yield from method.adopt(read_smap(file, known.pixel_size_nm), known.optics))
+
+
+def _from_beads(
+    stacks: list[Movie], known: CameraSettings, chosen: CalibrationSettings, device: str
+) -> Job[Calibration]:
+    first, name, on = stacks[0], stacks[0].path.name, choose_device(device)
+    steps = {chosen.z_step_nm or stack.facts.get("z_step_nm") for stack in stacks}
+    if len(steps) > 1:
+        raise InputError("The bead stacks have different z steps, and cannot be pooled. Calibrate them separately.")
+    if not (z_step_nm := steps.pop()):
+        raise InputError(f"{name} does not say how far apart its slices are. Give the z step.")
+    notes = [note for stack in stacks for note in stack.notes]
+    if not chosen.z_step_nm:
+        notes.append(f"Read from {name}: z_step_nm = {CalibrationSettings(z_step_nm=z_step_nm).z_step_nm:g}.")
+    noise = measure_noise(first)
+    if noise is None and not known.electrons_per_adu:
+        # With too little noise to measure, the gain hardly matters either.
+        known = known.model_copy(update={"electrons_per_adu": 1.0, "baseline_adu": float(first[:1].min())})
+    camera, _ = complete_camera(name, known, first.facts, noise)
+    # A PSF's shape does not depend on the gain, so there is no need to stop.
+    if contradiction(name, camera, noise):
+        own = CameraSettings(pixel_size_nm=camera.pixel_size_nm, optics=camera.optics)
+        camera, _ = complete_camera(name, own, first.facts, noise)
+        notes.append(f"{name} was taken with other camera settings, so they are measured from its noise.")
+    yield from tell(notes)
+    return (yield from method.calibrate(stacks, camera, z_step_nm, chosen.bead_diameter_nm, on))
+
+
+def like_the_movies(
+    beads: File | Sequence[File], movies: CameraSettings, own: CameraSettings, selection: Selection
+) -> tuple[CameraSettings, Selection]:
+    """The camera and the channel for beads that go with a movie. Settings of their `own` replace the movie's."""
+    shared = {"pixel_size_nm": own.pixel_size_nm or movies.pixel_size_nm, "optics": movies.optics}
+    first = paths(beads)[0]
+    has_channels = first.suffix.lower() != ".mat" and "C" in axis_sizes(first)
+    camera = own.model_copy(update=shared) if own.model_fields_set else movies
+    return camera, Selection(channel=selection.channel if has_channels else None)

@@ -1,0 +1,49 @@
+"""The main job in one go."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from napari_oriencode.calibration.settings import CalibrationSettings
+from napari_oriencode.io.movies.movie import Movie
+from napari_oriencode.io.movies.selection import EVERYTHING, Selection
+from napari_oriencode.io.tables.files import files_written
+from napari_oriencode.pipeline.calibrating import calibrate, like_the_movies
+from napari_oriencode.pipeline.cameras import camera_of
+from napari_oriencode.pipeline.files import AnyCamera, File, camera_settings, check_outputs, paths
+from napari_oriencode.pipeline.localizing import localize_to_file
+from napari_oriencode.pipeline.training import train
+from napari_oriencode.progress import Job
+from napari_oriencode.survey.noise import measure_noise
+from napari_oriencode.training.settings import TrainingSettings
+
+
+def run(
+    movie: File,
+    beads: File | Sequence[File],
+    camera: AnyCamera,
+    output: File,
+    *,
+    bead_camera: AnyCamera = None,
+    selection: Selection = EVERYTHING,
+    model_output: File | None = None,
+    report: File | None = None,
+    check: bool = True,
+    device: str = "auto",
+    **settings: Any,
+) -> Job[None]:
+    """Calibrate, train and localize. `settings` are those of `calibrate` and of `train`."""
+    for_beads = {name: settings.pop(name) for name in CalibrationSettings.model_fields if name in settings}
+    TrainingSettings(**settings)
+    known = camera_settings(camera)
+    with Movie(movie, selection) as frames:
+        used, _ = camera_of(frames, known, measure_noise(frames), check)
+    check_outputs([*files_written(Path(output)), model_output, report], [movie, *paths(beads), camera, bead_camera])
+
+    known = known.model_copy(update={"pixel_size_nm": used.pixel_size_nm})
+    like = like_the_movies(beads, known, camera_settings(bead_camera), selection)
+    psf = (yield from calibrate(beads, like[0], selection=like[1], report=report, device=device, **for_beads)).psf
+    common: dict[str, Any] = {"selection": selection, "device": device}
+    model = yield from train(movie, psf, known, output=model_output, check=check, **common, **settings)
+    # The model has just been made for this very movie.
+    yield from localize_to_file(movie, model, output, known, check=False, **common)

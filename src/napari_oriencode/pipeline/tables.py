@@ -1,0 +1,28 @@
+"""Tables from one program's format to another's."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from napari_oriencode.camera_settings import CameraSettings
+from napari_oriencode.io.tables.files import files_written, format_for, read_table, write_table
+from napari_oriencode.pipeline.files import File, check_outputs, tell
+from napari_oriencode.progress import Job, Progress
+from napari_oriencode.table import Format
+
+
+def export(rows: pd.DataFrame, output: File, format: Format | None = None) -> Job[None]:
+    """Write a table, with its `attrs` beside it. By default a .hdf5 is Picasso's and any other ThunderSTORM's."""
+    check_outputs(files_written(Path(output)), [])
+    yield from write_table(rows, Path(output), format)
+    yield Progress("Written", 1, f"Wrote {len(rows):,} localizations to {output}.")
+
+
+def convert(table: File, output: File, format: Format | None = None, pixel_size_nm: float | None = None) -> Job[None]:
+    """Read ThunderSTORM's, Picasso's, SMAP's, DECODE's, ZOLA's or rapidSTORM's table, and `export` it."""
+    format, known = format_for(Path(output), format), CameraSettings(pixel_size_nm=pixel_size_nm)
+    check_outputs(files_written(Path(output)), files_written(Path(table)))
+    yield Progress("Reading")
+    rows = read_table(table, known.pixel_size_nm)
+    yield from tell([rows.attrs["origin"]] if "origin" in rows.attrs else [])
+    yield from export(rows, output, format)

@@ -1,0 +1,1 @@
+"""What a movie itself tells of its camera, its PSF and its sample."""

@@ -1,0 +1,138 @@
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+
+from napari_oriencode import api
+from napari_oriencode.api import InputError
+
+CLEAN = '"frame","x [nm]","y [nm]","z [nm]","intensity [photon]"\n1,1234.5,80.25,-100,2500\n1002,20000,7.125,0.5,900\n'
+VALUES = [[1, 1234.5, 80.25, -100, 2500], [1002, 20000, 7.125, 0.5, 900]]
+COLUMNS = ["frame", "x [nm]", "y [nm]", "z [nm]", "intensity [photon]"]
+GERMAN = CLEAN.replace(",", ";").replace(".", ",")
+
+
+def read(tmp_path, text, **options):
+    (tmp_path / "a.csv").write_bytes(text.encode())
+    return api.read_table(tmp_path / "a.csv", **options)
+
+
+def requoted(line):
+    return '"' + line.replace('"', '""') + '"'
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", ", "),
+        CLEAN.replace(",", ";"),
+        CLEAN.replace("\n", ",\n"),
+        CLEAN.upper(),
+        CLEAN.replace('"', "").replace("[", "(").replace("]", ")"),
+        GERMAN,
+        GERMAN.replace("1234", "1.234").replace("20000", "20.000").replace("1002", "1.002"),
+        CLEAN.replace("1234.5", '"1,234.5"').replace("-100", "\u2212100"),
+        "Cell 3, day 2\n\n" + CLEAN.replace("\n", "\n,,,,\n\n"),
+        "sep=;\n" + GERMAN,
+        CLEAN.replace(CLEAN.splitlines()[0], requoted(CLEAN.splitlines()[0])),
+        "\n".join(map(requoted, CLEAN.splitlines())),
+        "frame,x [µm],y [um],z [nm],intensity [photon]\n1,1.2345,0.08025,-100,2500\n1002,20,0.007125,0.5,900",
+    ],
+)
+def test_a_table_that_has_been_through_a_spreadsheet_reads_as_the_clean_one(tmp_path, text):
+    table = read(tmp_path, text)
+    assert list(table) == ["id", *COLUMNS]
+    np.testing.assert_allclose(table[COLUMNS], VALUES)
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("", "no header line"),
+        ("frame;x [nm];y [nm]\n1;1.234;2.500\n", "'1.234' could be a fraction or a number of thousands"),
+        ("frame,x [nm],y [nm]\n1,12,5,25,5\n", "more cells than its header"),
+        ("frame,x [nm],y [nm]\n1,12.5,25\n2,13", "cut short"),
+        ("frame,x [nm],y [nm]\n1,12.5,25\n2,,7\n", "localization 2 has no value for 'x"),
+        ("frame,x [nm],y [nm]\n1,12.5,25\n2,#REF!,7\n", "holds '#REF!'"),
+        ("frame;x [nm];y [nm]\n1;12.5;25,5\n", "holds '25,5'"),
+        ("frame,x,y\n1,12.5,25\n", "unit of 'x'"),
+        ("frame,x [px],y [px]\n1,12.5,25\n", "Give the pixel size"),
+        ("x [nm],y [nm]\n12.5,25\n", "no values for 'frame'"),
+        ("frame,x [nm],X [nm],y [nm]\n1,2,3,4\n", "two columns"),
+        ("frame,x [nm],y [nm]\n1.5,2,3\n", "whole numbers"),
+    ],
+)
+def test_what_is_ambiguous_or_broken_is_named(tmp_path, text, complaint):
+    with pytest.raises(InputError, match=complaint):
+        read(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "frame,x [nm],y [nm],z [nm]\n5,560,1200,100\n",
+        "frame,x [px],y [px],z [nm]\n5,3.5,7.5,100\n",
+        "frame,x,y,z,lpx,lpy\n4,3,7,100,0.1,0.1\n",
+        "frame,xnm,ynm,znm,phot\n5,640,1280,100,900\n",
+        '# DECODE\n# {"version": "0.10"}\n# {"xy_unit": "px", "px_size": [160.0, 160.0]}\nx,y,z,frame_ix\n7,3,100,4\n',
+        "frame,xnm,ynm,znm,photon,prob\n5,560,1200,100,900,1.1\n",
+    ],
+    ids=["ThunderSTORM", "in pixels", "Picasso", "SMAP", "DECODE", "LiteLoc"],
+)
+def test_the_middle_of_column_3_and_row_7_in_the_fifth_frame(tmp_path, text):
+    assert read(tmp_path, text, pixel_size_nm=160)[COLUMNS[:4]].to_numpy().tolist() == [[5, 560, 1200, 100]]
+
+
+def table_of(rows):
+    table = pd.DataFrame(rows, columns=COLUMNS[:4], dtype=float).assign(**{"uncertainty_xy [nm]": 16.0})
+    table.attrs = {"camera": {"pixel_size_nm": 160}}
+    return table
+
+
+@given(st.lists(st.tuples(st.integers(1, 10**6), *[st.floats(-500, 80_000)] * 2, st.floats(-900, 900)), max_size=5))
+def test_positions_survive_every_format(tmp_path_factory, rows):
+    table, folder = table_of(rows), tmp_path_factory.mktemp("tables")
+    for name, format in ("a.csv", None), ("b.csv", "smap"), ("c.hdf5", None):
+        api.export(table, folder / name, format)
+        again = api.read_table(folder / name)
+        np.testing.assert_allclose(again[COLUMNS[:4]].to_numpy(float), table[COLUMNS[:4]].to_numpy(float), atol=0.02)
+
+
+def test_picassos_file_is_in_pixels_from_the_first_centre_and_loses_no_row(tmp_path):
+    api.export(table_of([(5, 560, 1200, 100), (1, 20, 9000, 0)]), tmp_path / "a.hdf5")
+    with h5py.File(tmp_path / "a.hdf5") as file:
+        locs = file["locs"][:]
+    facts = yaml.safe_load((tmp_path / "a.yaml").read_text())
+    assert [locs[0][name] for name in ("frame", "x", "y", "z", "lpx")] == pytest.approx([4, 3, 7, 100, 0.1])
+    assert locs["x"].min() == 0
+    assert (facts["Pixelsize"], facts["Frames"], facts["Height"] > locs["y"].max()) == (160, 5, True)
+
+
+def test_rows_that_picasso_would_drop_are_not_written(tmp_path):
+    with pytest.raises(InputError, match="silently drop the 1 rows"):
+        api.export(table_of([(1, 500, 500, 0)] * 2).assign(chi2=[1, np.nan]), tmp_path / "a.hdf5")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_python_tag_in_picassos_yaml_builds_nothing(tmp_path):
+    api.export(table_of([(1, 500, 500, 0)]), tmp_path / "a.hdf5")
+    with (tmp_path / "a.yaml").open("a") as file:
+        file.write(f"---\nFolder: !!python/object/apply:os.mkdir ['{tmp_path / 'made'}']\n")
+    assert len(api.read_table(tmp_path / "a.hdf5")) == 1
+    assert not (tmp_path / "made").exists()
+
+
+def test_other_columns_are_kept_and_text_stays_text(tmp_path):
+    (tmp_path / "a.csv").write_text("frame,x [nm],y [nm],chi2,label\n0,1.5,2,0.000012,=1+1\n1,3,4,7,mito\n")
+    api.convert(tmp_path / "a.csv", tmp_path / "b.csv")
+    written = pd.read_csv(tmp_path / "b.csv")
+    assert written[["frame", "chi2", "label"]].to_numpy().tolist() == [[1, 0.000012, "'=1+1"], [2, 7, "mito"]]
+    with pytest.raises(InputError, match="is an input"):
+        api.convert(tmp_path / "a.csv", tmp_path / "a.csv")

@@ -89,6 +89,7 @@ def localized(dock, press, lab, model):
     press(dock.data.movie.file_button, lab.movie)
     press("Load model…", lab.model)
     press("Localize")
+    assert dock.jobs.status.text() == "Done."
     return dock.table.get()
 
 

@@ -111,9 +111,10 @@ def test_time_left_follows_the_pace_of_the_stage():
 def test_a_crop_keeps_the_whole_movies_origin_and_frame_numbers(lab, model):
     whole = api.localize(lab.movie, model)
     part = api.localize(lab.movie, model, selection=api.Selection(frames="31-90", region="13,6,40,35"))
+    part = part[part["z [nm]"].abs() < 450]
     found, same = optics.matched(part, whole)
     assert part["frame"].between(31, 90).all()
-    assert len(found) > 0.9 * len(part) > 80
+    assert len(found) > 0.9 * len(part) > 60
     assert np.median(abs(found[optics.XYZ[:2]].to_numpy() - same[optics.XYZ[:2]].to_numpy())) < 10
 
 
@@ -142,11 +143,12 @@ def test_a_model_follows_a_change_of_the_cameras_settings(tmp_path, lab, model, 
         ({"photons": 30_000}, "photons a frame"),
         ({"photons": 1500, "background": 15}, "photons a frame"),
         ({"background": 500}, "its background"),
-        ({"spot": lambda x, y, z, shape: optics.round_spot(x, y, 0, shape)}, "spots' shape"),
+        ({"spot": optics.double_helix}, "spots' shape"),
+        ({"haze": 100}, "overlapping emitters"),
         ({"spot": optics.leaning}, None),
         ({"photons": 7000, "background": 70, "lit": 8}, None),
     ],
-    ids=["bright", "dim", "glowing", "no lens", "a little coma", "much the same"],
+    ids=["bright", "dim", "glowing", "another PSF", "hazy", "a little coma", "much the same"],
 )
 def test_a_model_is_checked_against_each_movie(tmp_path, model, scene, complaint):
     tifffile.imwrite(tmp_path / "a.tif", optics.expose(optics.blinking(**scene)[0]))

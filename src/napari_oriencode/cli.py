@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from cyclopts import App, CycloptsError, Parameter
 from pydantic import ValidationError
@@ -227,9 +227,9 @@ def run(
     """Calibrate, train and localize in one go."""
     from napari_oriencode.pipeline.running import run
 
-    options = {"bead_camera": bead_camera, "selection": part, "model_output": save_model, "report": report}
-    options |= {"check": not unchecked, "device": device, **dict(calibration), **dict(training)}
-    _watch(run(movie, beads, camera.settings(output, save_model or output), output, **options))  # type: ignore[arg-type]
+    options: dict[str, Any] = {"bead_camera": bead_camera, "selection": part, "model_output": save_model}
+    options |= {"report": report, "check": not unchecked, "device": device, **dict(calibration), **dict(training)}
+    _watch(run(movie, beads, camera.settings(output, save_model or output), output, **options))
 
 
 @app.command

@@ -82,7 +82,7 @@ def sample_layers() -> list[tuple[NDArray[Any], dict[str, object], str]]:
     folder = Path(tempfile.mkdtemp(prefix="oriencode-"))
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     files, layers = sample.write_sample(folder), []
-    own = {"visible": False}, {"metadata": {_ORIGIN: (0, 0, 0), _SAMPLE: files}}
+    own: list[dict[str, object]] = [{"visible": False}, {"metadata": {_ORIGIN: (0, 0, 0), _SAMPLE: files}}]
     for path, settings in zip((files.beads, files.movie), own, strict=True):
         stack = tifffile.imread(path)
         common = _image_settings(path.name, stack[len(stack) // 2]) | _placement(sample.CAMERA.pixel_size_nm)

@@ -68,7 +68,7 @@ def _present(viewer: Any, layer: Any) -> None:
         depth[-3] = max(depth[-3], 4 * float(abs(layer.data[:, 0]).max()) + 1)
         viewer.dims.thickness = tuple(depth)
     viewer.canvas.overlays.scale_bar.visible = True
-    viewer.fit_to_view(layers=[layer], margin=0.12)
+    viewer.fit_to_view(layers=[shown for shown in viewer.layers if shown.visible], margin=0.12)
 
 
 def show_points(viewer: Any, rows: pd.DataFrame, colouring: str) -> None:

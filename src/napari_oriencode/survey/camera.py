@@ -40,7 +40,7 @@ def complete_camera(
         notes.append("No EM gain is assumed. If it was on, give it, or photon counts will be too low.")
     if lacking and "quantum_efficiency" not in settings.model_fields_set:
         notes.append("A quantum efficiency of 1 is assumed, so intensities are in photoelectrons.")
-    return Camera(**{"em_gain": 1.0} | figures), notes
+    return Camera(**figures), notes
 
 
 def _listed(figures: Mapping[str, float]) -> str:

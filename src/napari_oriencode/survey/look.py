@@ -20,8 +20,8 @@ from napari_oriencode.survey.spots import STAGE, fit_clip, read_clips
 _JUDGED_SPOTS, _LEAST_JUDGED = 400, 30
 _CLEAR_EVIDENCE = 4.0
 # How far a movie may differ, as a factor, from the one that a model was trained for.
-_MOST_BRIGHTER, _MOST_DIMMER, _MOST_BACKGROUND = 3.0, 2.5, 4.0
-_WORSE_MISFIT = 0.08
+_MOST_BRIGHTER, _MOST_DIMMER, _MOST_BACKGROUND, _MOST_HAZE = 3.0, 2.5, 4.0, 4.0
+_WORSE_MISFIT = 0.06
 
 
 class Impression(Settings):
@@ -86,9 +86,15 @@ def unsuitable(trained: Impression, look: Look) -> str | None:
         return None
     if look.mirror:
         return f"its spots are the mirror image, along {look.mirror}, of the model's PSF"
-    if seen.misfit > 1.5 * trained.misfit + _WORSE_MISFIT:
-        return f"the model's PSF misses {seen.misfit:.0%} of its spots' shape, where it missed {trained.misfit:.0%}"
     now, then = seen.ranges, trained.ranges
+    # Neighbours spoil a spot's fit too, so a more crowded movie is allowed a worse one.
+    crowding = (now.density_per_um2 + now.haze_per_um2 + 0.1) / (then.density_per_um2 + then.haze_per_um2 + 0.1)
+    if seen.misfit > trained.misfit * max(crowding, 1.3) ** 0.7 + _WORSE_MISFIT:
+        return f"the model's PSF misses {seen.misfit:.0%} of its spots' shape, where it missed {trained.misfit:.0%}"
+    if now.haze_per_um2 > _MOST_HAZE * max(then.haze_per_um2, 0.3):
+        return (
+            f"it has {now.haze_per_um2:.1f} overlapping emitters per µm², and the model expects {then.haze_per_um2:.1f}"
+        )
     if not 1 / _MOST_DIMMER < now.photons / then.photons < _MOST_BRIGHTER:
         return f"its molecules give {now.photons:.0f} photons a frame, and the model expects {then.photons:.0f}"
     if (

@@ -83,7 +83,7 @@ def _joined(files: list[Path]) -> Planes:
             parts.append(part := _open_file(path))
             stack.callback(part.close)
         first = parts[0]
-        outer, *inner = first.sizes or "I"
+        outer, *inner = list(first.sizes) or ["I"]
         if outer in "CR":
             outer, inner = "I", [outer, *inner]
         inner_sizes = {axis: first.sizes[axis] for axis in inner}

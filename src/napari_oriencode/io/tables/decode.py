@@ -9,7 +9,7 @@ from napari_oriencode.io.tables.dialects import DECODE, Dialect
 
 
 def read_decode(file: h5py.File) -> tuple[pd.DataFrame, Dialect, dict[str, Any]]:
-    columns = {}
+    columns: dict[str, Any] = {}
     for name, values in file["data"].items():
         if values.shape is None or name == "id":
             continue

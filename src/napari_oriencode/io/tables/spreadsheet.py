@@ -45,7 +45,7 @@ def head_lines(path: Path) -> list[bytes]:
 
 
 def find_header(path: Path, is_header: Callable[[list[str]], bool]) -> Header:
-    above, offset = [], 0
+    above, offset = list[str](), 0
     for raw in head_lines(path):
         line, offset = raw.decode("utf-8-sig").strip("\r\n"), offset + len(raw)
         for separator in _SEPARATORS:

@@ -35,6 +35,10 @@ def test_the_steps_one_by_one(folder, capsys):
     assert (api.load_model("new.model").steps, api.load_model("new.model").z_range_nm) == (2, 400)
     shutil.copy("movie.tif", "second.tif")
     oriencode("localize movie.tif second.tif --model scope.model --device cpu -o tables")
+    oriencode("localize movie.tif --model scope.model --no-wif -o plain.csv")
+    assert "wif" not in pd.read_csv("plain.csv")
+    oriencode("wif movie.tif plain.csv --psf scope.psf --camera camera.toml -o scored.csv")
+    assert pd.read_csv("scored.csv")["wif"].corr(pd.read_csv("tables/movie.csv")["wif"]) > 0.6
     assert len(pd.read_csv("tables/movie.csv")) == len(pd.read_csv("tables/second.csv")) > 200
 
 
@@ -84,6 +88,7 @@ RUN = "run {} --beads {} --z-step {} --camera camera.toml -o {}"
         (RUN.format("movie.tif", "beads.tif", 25, "a.csv --pixel-size 0.1"), "--pixel-size cannot be 0.1"),
         ("run movie.tif --beads beads.tif --z-step 25 -o a.csv", "Give the pixel size"),
         ("calibrate beads.tif --pixel-size 100 -o a.psf", "Give the z step"),
+        ("run movie.tif --z-step 25 --camera camera.toml -o a.csv", "needs beads"),
         ("convert camera.toml -o a.csv", "no header line"),
         ("localize movie.tif -o a.csv", "--model"),
     ],

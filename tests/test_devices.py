@@ -12,8 +12,10 @@ from napari_oriencode import api, device
 from napari_oriencode.network.detection import detect
 from napari_oriencode.network.network import Network
 from napari_oriencode.psf.fit import fit_spots
+from napari_oriencode.psf.render import Spots
 from napari_oriencode.simulation.simulator import Simulator
 from napari_oriencode.training.train import Learner
+from napari_oriencode.wif.scorer import Scorer
 
 META = torch.device("meta")
 
@@ -44,6 +46,15 @@ def test_localization_and_fitting_stay_on_their_device(model):
         found = detect(network(model.scales.scale_light(photons)[None]), model.scales, (15, 15))
         fit = fit_spots(psf, EMCCD, photons)
     assert {field.device for field in (*found, *fit)} == {META}
+
+
+def test_wif_stays_on_its_device(model):
+    scorer = Scorer(model.psf, EMCCD, (-100, 100), META)
+    with strict_tensors():
+        frames, xyz = torch.zeros(2, 20, 20, device=META), torch.zeros(3, 3, device=META)
+        spots = Spots(torch.zeros(3, dtype=torch.long, device=META), xyz, torch.ones(3, device=META))
+        *_, (_, scores) = scorer.score_frames(frames, spots, None)
+    assert (scores.device, scores.shape) == (META, (2, 3))
 
 
 @pytest.mark.parametrize(("gpus", "mps", "chosen"), [(2, False, "cuda"), (0, True, "mps"), (0, False, "cpu")])
@@ -86,6 +97,12 @@ def test_cuda_localizes_as_the_cpu_does(lab, model):
     ours, theirs = optics.matched(cuda, cpu)
     assert len(ours) > 0.97 * max(len(cpu), len(cuda))
     assert np.median(abs(ours[XYZ].to_numpy() - theirs[XYZ].to_numpy())) < 2
+
+
+@pytest.mark.cuda
+def test_cuda_scores_as_the_cpu_does(lab):
+    cpu, cuda = (api.wif(lab.movie, lab.truth, lab.psf, lab.camera, device=name)["wif"] for name in ("cpu", "cuda"))
+    assert (cpu - cuda).abs().quantile(0.95) < 0.02
 
 
 @pytest.mark.cuda

@@ -96,9 +96,10 @@ def localized(dock, press, lab, model):
 def test_points_are_coloured_by_the_chosen_column(viewer, dock, localized):
     points = viewer.layers[points_layer.POINTS]
     for name, (column, _) in points_layer.COLOURINGS.items():
-        dock.colouring.setCurrentText(name)
+        dock.view.colouring.setCurrentText(name)
         ends = points.face_color[[localized[column].argmin(), localized[column].argmax()]]
         np.testing.assert_allclose(ends, points.face_colormap.map([0, 1]), atol=0.15)
+        assert (points.face_contrast_limits == (-1, 1)) == (column == "wif")
         assert points.face_colorbar.visible
 
 
@@ -232,3 +233,41 @@ def test_napari_opens_and_saves_whole_tables(viewer, localized, monkeypatch, tmp
     assert len(layer._view_data) == 50
     layer.save(str(tmp_path / f"again-{name}"), plugin="napari-oriencode")
     np.testing.assert_allclose(api.read_table(tmp_path / f"again-{name}")[optics.XYZ], localized[optics.XYZ], atol=0.01)
+
+
+def test_the_wif_threshold_shows_and_counts_what_it_keeps(qtbot, viewer, dock, press, localized, tmp_path):
+    points, kept = viewer.layers[points_layer.POINTS], (localized["wif"] >= 0.5).sum()
+    for value, count in (10, kept), (20, (localized["wif"] >= 1).sum()), (-20, len(localized)), (10, kept):
+        dock.view.threshold.setValue(value)
+        assert f"keeps {count} of {len(localized)}" in dock.view.kept.text()
+        qtbot.waitUntil(lambda count=count: len(points._view_data) == count)
+    assert 0 < kept < len(localized)
+    press("Export…", tmp_path / "all.csv")
+    assert len(pd.read_csv(tmp_path / "all.csv")) == len(localized)
+
+
+def test_the_confidence_map_lies_under_its_points(viewer, press, localized):
+    press("Confidence map")
+    layer, row = viewer.layers["WIF confidence map"], localized.iloc[7]
+    same = (localized[optics.XYZ[:2]] // 20 == row[optics.XYZ[:2]] // 20).all(axis=1)
+    at = np.round(layer.world_to_data((row["y [nm]"], row["x [nm]"]))).astype(int)
+    assert layer.data[*at] == pytest.approx(localized["wif"][same].mean())
+
+
+def test_another_programs_table_is_scored_in_the_dock(viewer, dock, press, lab, tmp_path):
+    lab.truth.to_csv(tmp_path / "theirs.csv", index=False)
+    press(dock.data.movie.file_button, lab.movie)
+    press("Load camera…", lab.camera)
+    press("Score a table…", tmp_path / "theirs.csv")
+    assert "Give the 3D PSF" in dock.jobs.status.text()
+    press("Load PSF…", lab.psf)
+    press("Score a table…", tmp_path / "theirs.csv")
+    assert len(viewer.layers[points_layer.POINTS].data) == len(lab.truth)
+    assert dock.table.get()["wif"].median() > 0.7
+
+
+def test_beads_that_are_not_calibrated_never_mean_2d(dock, press, lab):
+    press(dock.data.movie.file_button, lab.movie)
+    press(dock.beads.file_button, lab.beads)
+    press("Train")
+    assert dock.jobs.status.text() == "Calibrate or load a PSF first."

@@ -7,15 +7,12 @@ import torch
 from optics import CPU, EMCCD, XYZ
 
 from napari_oriencode import api, device
-from napari_oriencode.localization.stream import Sizes, find_emitters
-from napari_oriencode.network.detection import Detections
+from napari_oriencode.localization.stream import Chunk, Sizes, chunks, find_emitters
 from napari_oriencode.progress import finish
 
 
 def emitters(movie, model, sizes=None):
-    chunks = []
-    finish(find_emitters(movie, model, EMCCD, CPU, chunks.append, sizes))
-    return Detections.joined(chunks)
+    return finish(find_emitters(movie, model, EMCCD, CPU, sizes))
 
 
 def test_molecules_are_found_where_they_are(lab, model):
@@ -62,10 +59,8 @@ def test_only_a_chunk_is_ever_read(model):
             self.longest = max(self.longest, frames.stop - frames.start)
             return np.full((frames.stop - frames.start, 64, 64), 300, np.uint16)
 
-    movie, chunks = Endless(), []
-    job = find_emitters(movie, model, EMCCD, CPU, chunks.append)
-    while not chunks:
-        next(job)
+    movie = Endless()
+    next(item for item in chunks(movie, model, EMCCD, CPU) if isinstance(item, Chunk))
     assert movie.longest * 64 * 64 < 5e6
 
 

@@ -15,7 +15,8 @@ from napari_oriencode.progress import Countdown, Progress
 
 COLUMNS = (
     '"id","frame","x [nm]","y [nm]","z [nm]","sigma1 [nm]","sigma2 [nm]","intensity [photon]","offset [photon]",'
-    '"uncertainty_xy [nm]","uncertainty_z [nm]","uncertainty_x [nm]","uncertainty_y [nm]","probability"'
+    '"uncertainty_xy [nm]","uncertainty_z [nm]","uncertainty_x [nm]","uncertainty_y [nm]","probability",'
+    '"wif","log_likelihood_ratio"'
 )
 
 

@@ -12,7 +12,7 @@ from napari_oriencode.io.store import load_psf, save_psf
 from napari_oriencode.io.tables.files import read_table
 from napari_oriencode.localization.model import load_model, save_model
 from napari_oriencode.optics import Optics
-from napari_oriencode.pipeline import calibrating, localizing, running, tables, training
+from napari_oriencode.pipeline import calibrating, localizing, running, scoring, tables, training
 from napari_oriencode.pipeline.describe import info
 from napari_oriencode.progress import Job, finish
 
@@ -36,6 +36,7 @@ __all__ = [
     "save_psf",
     "save_report",
     "train",
+    "wif",
 ]
 
 _P = ParamSpec("_P")
@@ -56,5 +57,6 @@ train = _blocking(training.train)
 localize = _blocking(localizing.localize)
 localize_to_file = _blocking(localizing.localize_to_file)
 run = _blocking(running.run)
+wif = _blocking(scoring.wif)
 export = _blocking(tables.export)
 convert = _blocking(tables.convert)

@@ -58,8 +58,11 @@ class _CameraFlags:
 
 _STACK_HELP = "a TIFF, STK or ND2 stack, or a folder of single frames"
 Movie = Annotated[Path, Parameter(help=f"The movie: {_STACK_HELP}.")]
-Beads = Annotated[list[Path], Parameter(help=f"Bead z-stacks to pool, each {_STACK_HELP}; or SMAP's _3dcal.mat.")]
+_BEADS_HELP = f"Bead z-stacks to pool, each {_STACK_HELP}; or SMAP's _3dcal.mat."
+Table = Annotated[Path, Parameter(help="From ThunderSTORM, Picasso, SMAP, DECODE, ZOLA-3D or rapidSTORM.")]
 Output = Annotated[Path, Parameter(alias="-o", help="Where to write the result.")]
+Psf = Annotated[Path | None, Parameter(help="From `calibrate`, or SMAP's _3dcal.mat. Without it the job is 2D.")]
+NoWif = Annotated[bool, Parameter(help="Leave out the wif and log_likelihood_ratio columns, which is faster.")]
 Device = Annotated[str, Parameter(help=DEVICE_HELP)]
 Unchecked = Annotated[bool, Parameter(help=UNCHECKED_HELP)]
 Camera = Annotated[_CameraFlags, Parameter(name="*", group="Camera")]
@@ -150,7 +153,7 @@ def info(movie: Movie, /, *, part: Part = EVERYTHING) -> None:
 
 @app.command
 def calibrate(
-    beads: Beads,
+    beads: Annotated[list[Path], Parameter(help=_BEADS_HELP)],
     /,
     *,
     output: Annotated[Output, Parameter(help="The PSF to write. Its report goes beside it, with .png added.")],
@@ -171,8 +174,8 @@ def train(
     movie: Movie,
     /,
     *,
-    psf: Annotated[Path, Parameter(help="The PSF that `calibrate` wrote, or SMAP's _3dcal.mat.")],
     output: Output,
+    psf: Psf = None,
     camera: Camera = _CAMERA,
     training: Training = _TRAINING,
     part: Part = EVERYTHING,
@@ -197,6 +200,7 @@ def localize(
     output: Annotated[Output, Parameter(help="The .csv, or Picasso's .hdf5, to write; for several movies, a folder.")],
     camera: Camera = _CAMERA,
     part: Part = EVERYTHING,
+    no_wif: NoWif = False,
     unchecked: Unchecked = False,
     device: Device = "auto",
 ) -> None:
@@ -204,7 +208,11 @@ def localize(
     from napari_oriencode.pipeline.localizing import localize_to_file
 
     known = camera.settings(output)
-    _watch(localize_to_file(movies, model, output, known, selection=part, check=not unchecked, device=device))
+    _watch(
+        localize_to_file(
+            movies, model, output, known, selection=part, wif=not no_wif, check=not unchecked, device=device
+        )
+    )
 
 
 @app.command
@@ -212,8 +220,8 @@ def run(
     movie: Movie,
     /,
     *,
-    beads: Beads,
     output: Annotated[Output, Parameter(help="The .csv, or Picasso's .hdf5, to write.")],
+    beads: Annotated[list[Path] | None, Parameter(help=f"{_BEADS_HELP} Without beads the job is 2D.")] = None,
     calibration: Calibration = _CALIBRATION,
     camera: Camera = _CAMERA,
     bead_camera: Annotated[str | None, Parameter(help="The beads' own settings, if any.", group="Camera")] = None,
@@ -221,6 +229,7 @@ def run(
     part: Part = EVERYTHING,
     save_model: Annotated[Path | None, Parameter(help="Also keep the trained model, for further movies.")] = None,
     report: Annotated[Path | None, Parameter(help="Also draw the calibration, as .png, .pdf or .svg.")] = None,
+    no_wif: NoWif = False,
     unchecked: Unchecked = False,
     device: Device = "auto",
 ) -> None:
@@ -228,13 +237,40 @@ def run(
     from napari_oriencode.pipeline.running import run
 
     options: dict[str, Any] = {"bead_camera": bead_camera, "selection": part, "model_output": save_model}
-    options |= {"report": report, "check": not unchecked, "device": device, **dict(calibration), **dict(training)}
+    options |= {
+        "report": report,
+        "wif": not no_wif,
+        "check": not unchecked,
+        "device": device,
+        **dict(calibration),
+        **dict(training),
+    }
     _watch(run(movie, beads, camera.settings(output, save_model or output), output, **options))
 
 
 @app.command
+def wif(
+    movie: Movie,
+    table: Table,
+    /,
+    *,
+    output: Output,
+    psf: Psf = None,
+    camera: Camera = _CAMERA,
+    part: Part = EVERYTHING,
+    unchecked: Unchecked = False,
+    device: Device = "auto",
+) -> None:
+    """Score how well the raw frames support each row of any program's table."""
+    from napari_oriencode.pipeline.scoring import wif
+
+    known = camera.settings(output)
+    _watch(wif(movie, table, psf, known, selection=part, output=output, check=not unchecked, device=device))
+
+
+@app.command
 def convert(
-    table: Annotated[Path, Parameter(help="From ThunderSTORM, Picasso, SMAP, DECODE, ZOLA-3D or rapidSTORM.")],
+    table: Table,
     /,
     *,
     output: Annotated[Output, Parameter(help="A .csv, or Picasso's .hdf5.")],

@@ -33,16 +33,16 @@ def finish(job: Job[T], report: Callable[[Progress], object] = lambda _: None) -
             report(progress)
 
 
-def within(job: Job[T], shown: Callable[[Progress], Progress]) -> Job[T]:
-    """A job as a part of a larger one, which reports it in its own terms."""
+def within(job: Job[T], shown: Progress) -> Job[T]:
+    """A job as a part of a larger one, which has come as far as `shown`."""
     with closing(job):
         while True:
             try:
-                progress = next(job)
+                next(job)
             except StopIteration as end:
                 result: T = end.value
                 return result
-            yield shown(progress)
+            yield shown
 
 
 class Countdown:

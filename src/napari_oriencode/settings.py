@@ -3,7 +3,7 @@
 from pydantic import BaseModel, ConfigDict
 
 DEVICE_HELP = "auto, cpu, cuda, cuda:N or mps. auto takes CUDA if present, else MPS, else the CPU."
-UNCHECKED_HELP = "Go on even if the movie contradicts the camera's settings or does not suit the model."
+UNCHECKED_HELP = "Go on even if the movie contradicts the camera's settings, the model or the table."
 
 
 class Settings(BaseModel):

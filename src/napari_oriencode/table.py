@@ -19,10 +19,12 @@ UNCERTAINTY_Z = "uncertainty_z [nm]"
 UNCERTAINTY_X = "uncertainty_x [nm]"
 UNCERTAINTY_Y = "uncertainty_y [nm]"
 PROBABILITY = "probability"
+WIF = "wif"
+LOG_LIKELIHOOD_RATIO = "log_likelihood_ratio"
 
 ORDER = (
     *(ID, FRAME, X, Y, Z, WIDTH, WIDTH_X, WIDTH_Y, PHOTONS, BACKGROUND),
-    *(UNCERTAINTY_XY, UNCERTAINTY_Z, UNCERTAINTY_X, UNCERTAINTY_Y, PROBABILITY),
+    *(UNCERTAINTY_XY, UNCERTAINTY_Z, UNCERTAINTY_X, UNCERTAINTY_Y, PROBABILITY, WIF, LOG_LIKELIHOOD_RATIO),
 )
 
 # The micro sign, and the Greek letter that looks like it.

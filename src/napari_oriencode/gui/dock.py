@@ -14,18 +14,20 @@ from napari_oriencode.calibration.result import Calibration
 from napari_oriencode.calibration.settings import CalibrationSettings
 from napari_oriencode.camera_settings import CameraSettings
 from napari_oriencode.device import device_names
-from napari_oriencode.gui import movie_layer, points_layer
+from napari_oriencode.gui import movie_layer
 from napari_oriencode.gui.data_step import STACKS, DataStep
 from napari_oriencode.gui.dialogs import ReportDialog, ask_where, ask_which
 from napari_oriencode.gui.forms import SettingsForm, StackChooser
 from napari_oriencode.gui.step import Outcome, Step, row
+from napari_oriencode.gui.view_step import ViewStep
 from napari_oriencode.gui.worker import JobPanel
 from napari_oriencode.io.atomic import check_output
 from napari_oriencode.io.camera_file import load_camera, save_camera
 from napari_oriencode.io.store import load_psf, save_psf
 from napari_oriencode.localization.model import Model, load_model, save_model
-from napari_oriencode.pipeline import calibrating, localizing, tables, training
+from napari_oriencode.pipeline import calibrating, localizing, scoring, tables, training
 from napari_oriencode.progress import Job
+from napari_oriencode.psf.spline import PSF
 from napari_oriencode.settings import DEVICE_HELP
 from napari_oriencode.table import Format
 from napari_oriencode.training.settings import TrainingSettings
@@ -47,7 +49,7 @@ class Dock(QWidget):
         self._scroll, steps = QScrollArea(), QWidget()
         column = QVBoxLayout(steps)
         column.setContentsMargins(0, 0, 4, 0)
-        for step in self._data_step(), self._psf_step(), self._network_step(), self._table_step():
+        for step in self._data_step(), self._psf_step(), self._network_step(), self._table_step(), self._view_step():
             column.addWidget(step)
         column.addStretch()
         self._scroll.setWidgetResizable(True)
@@ -94,6 +96,7 @@ class Dock(QWidget):
     def _psf_step(self) -> Step:
         step = Step("2  PSF", "Bead size, and the beads' own camera")
         self.beads = StackChooser("bead z-stack", f"{STACKS} *.mat", several=True)
+        self.beads.edit.setPlaceholderText("The bead z-stack; none for 2D")
         self.beads.changed.connect(self._refresh)
         step.form.addRow(self.beads)
         self.calibration = SettingsForm(CalibrationSettings, step, ("z_step_nm",))
@@ -129,23 +132,28 @@ class Dock(QWidget):
         return step
 
     def _table_step(self) -> Step:
-        step, self.colouring, self.format, data = Step("4  Localizations"), QComboBox(), QComboBox(), self.data
-        self.colouring.addItems(list(points_layer.COLOURINGS))
-        self.colouring.setToolTip("An uncertainty is the precision of a position, not the width of its spot")
-        self.colouring.currentTextChanged.connect(lambda name: points_layer.recolour(self._viewer, name))
-        self.format.addItems(list(_FORMATS))
-        self.format.setToolTip("The program that is to read the export")
-        step.form.addRow("Colour by", self.colouring)
-        step.form.addRow("Export as", self.format)
+        step, data = Step("4  Localizations"), self.data
         self.table = Outcome[pd.DataFrame](
             "Localize a movie first.", lambda: (data.movie.text, data.part.typed, data.camera_typed, self.model.value)
         )
         buttons = self._buttons(
-            ("Localize", "Find the molecules in every frame", self._localize),
-            ("Export…", "Write every localization, not only those drawn", self._choose_and_export),
+            ("Localize", "Find the molecules in every frame, with their WIF confidence", self._localize),
+            ("Score a table…", "Give another program's table of this movie its WIF confidence", self._score),
         )
         step.add(buttons, self.table.label)
         return step
+
+    def _view_step(self) -> Step:
+        self.view, self.format = ViewStep(self._viewer), QComboBox()
+        self.format.addItems(list(_FORMATS))
+        self.format.setToolTip("The program that is to read the export")
+        self.view.form.addRow("Export as", self.format)
+        buttons = self._buttons(
+            ("Confidence map", "Show the mean WIF in each 20 nm pixel", self.view.show_map),
+            ("Export…", "Write every localization, not only those drawn", self._choose_and_export),
+        )
+        self.view.add(buttons)
+        return self.view
 
     def demonstrate(self, files: sample.Sample, training: TrainingSettings, device: str, output: Path) -> None:
         """Press the buttons in turn, on the sample data."""
@@ -192,7 +200,7 @@ class Dock(QWidget):
 
     def _scroll_on(self) -> None:
         """Once there is a PSF, what is left to do lies at the foot of the dock."""
-        self._scroll.ensureWidgetVisible(self.table.label if self.table.label.isVisible() else self.buttons["Localize"])
+        self._scroll.ensureWidgetVisible(self.buttons["Export…" if self.table.value is not None else "Localize"])
 
     def _calibrate(self) -> None:
         beads, settings, camera = self.beads.read_several(), self.calibration.read(), self.data.camera()
@@ -209,21 +217,30 @@ class Dock(QWidget):
 
         self.jobs.start(draw(self.psf.get()), lambda png: ReportDialog(self, png, self.data.movie.text).show())
 
+    def _inputs(self) -> tuple[str, PSF | None, CameraSettings]:
+        """With beads chosen but not calibrated, a job must not fall back to 2D."""
+        psf = self.psf.get().psf if self.psf.value or self.beads.text else None
+        return self.data.movie.read(), psf, self.data.camera()
+
     def _train(self) -> None:
-        inputs = self.data.movie.read(), self.psf.get().psf, self.data.camera()
         options = self.data.options() | dict(self.training.read())
-        self._start(training.train(*inputs, device=self.device.currentText(), **options), self.model)
+        self._start(training.train(*self._inputs(), device=self.device.currentText(), **options), self.model)
 
     def _localize(self) -> None:
         movie, model, camera = self.data.movie.read(), self.model.get(), self.data.camera()
-
-        def show(rows: pd.DataFrame) -> str:
-            movie_layer.place_movie(self._viewer, model.psf.pixel_size_nm)
-            points_layer.show_points(self._viewer, rows, self.colouring.currentText())
-            return f"{len(rows):,} localizations in {Path(movie).name}."
-
         job = localizing.localize(movie, model, camera, device=self.device.currentText(), **self.data.options())
-        self._start(job, self.table, show)
+        self._start(job, self.table, lambda rows: self._show(rows, Path(movie).name))
+
+    def _score(self) -> None:
+        movie, psf, camera = self._inputs()
+        if path := ask_which(self, movie, "table", ".csv *.hdf5 *.h5 *.txt"):
+            job = scoring.wif(movie, path, psf, camera, device=self.device.currentText(), **self.data.options())
+            self._start(job, self.table, lambda rows: self._show(rows, path.name))
+
+    def _show(self, rows: pd.DataFrame, source: str) -> str:
+        movie_layer.place_movie(self._viewer, rows.attrs["camera"]["pixel_size_nm"])
+        self.view.show_table(rows)
+        return f"{len(rows):,} localizations in {source}."
 
     def _choose_and_export(self) -> None:
         self.table.get()

@@ -17,13 +17,17 @@ from napari_oriencode.progress import finish
 POINTS = "Localizations"
 # napari rebuilds a Points layer on the GUI thread at every change, about a second for each million.
 MOST_POINTS = 200_000
+WIF_COLOURS = "plasma"
 COLOURINGS = {
     "z (nm)": (table.Z, "turbo"),
     "Lateral uncertainty (nm)": (table.UNCERTAINTY_XY, "viridis"),
     "Axial uncertainty (nm)": (table.UNCERTAINTY_Z, "viridis"),
+    "WIF confidence": (table.WIF, WIF_COLOURS),
     "Frame": (table.FRAME, "viridis"),
 }
-_TABLE, _FOUND_HERE = "napari-oriencode table", "napari-oriencode result"
+# Keys in a layer's metadata: its whole table, the rows that it draws, and whether it shows the dock's table.
+_TABLE, _DRAWN, _FOUND_HERE = "napari-oriencode table", "napari-oriencode rows", "napari-oriencode result"
+_PASSING = "napari-oriencode rows above the threshold"
 _LayerData = tuple[Any, dict[str, Any], str]
 
 
@@ -31,13 +35,21 @@ def _drawn(rows: pd.DataFrame) -> pd.DataFrame:
     return rows if len(rows) <= MOST_POINTS else rows.sample(MOST_POINTS, random_state=0)
 
 
+def _axes(rows: pd.DataFrame) -> list[str]:
+    return [column for column in (table.Z, table.Y, table.X) if column in rows]
+
+
+def _name(name: str, drawn: pd.DataFrame, rows: pd.DataFrame) -> str:
+    return name if len(drawn) == len(rows) else f"{name} ({len(drawn):,} of {len(rows):,})"
+
+
 def _colours(rows: pd.DataFrame, colouring: str) -> dict[str, Any]:
     """In the order in which a layer needs them. A table without that column gets the next that it has."""
     column, colormap = next(choice for choice in (COLOURINGS[colouring], *COLOURINGS.values()) if choice[0] in rows)
-    values = np.nan_to_num(_drawn(rows)[column].to_numpy(float), posinf=0)
+    values = np.nan_to_num(rows[column].to_numpy(float), posinf=0)
     # Outliers must not take the colours from the rest.
     low, high = np.floor(np.quantile(values, [0.01, 0.99])).tolist()
-    limits = (low, high + 1)
+    limits = (-1, 1) if column == table.WIF else (low, high + 1)
     return {
         "features": {column: values},
         "face_colormap": colormap,
@@ -47,17 +59,17 @@ def _colours(rows: pd.DataFrame, colouring: str) -> dict[str, Any]:
 
 
 def _layer_data(name: str, rows: pd.DataFrame, colouring: str) -> _LayerData:
-    drawn, axes = _drawn(rows), [column for column in (table.Z, table.Y, table.X) if column in rows]
+    drawn, axes = _drawn(rows), _axes(rows)
     settings = {
-        "name": name if drawn is rows else f"{name} ({len(drawn):,} of {len(rows):,})",
+        "name": _name(name, drawn, rows),
         "units": ("nm",) * len(axes),
         "axis_labels": tuple(axis[0] for axis in axes),
         "size": 25,
         "border_width": 0,
         "border_color": "transparent",
-        "metadata": {_TABLE: rows},
+        "metadata": {_TABLE: rows, _DRAWN: drawn},
     }
-    return drawn[axes].to_numpy(), settings | _colours(rows, colouring), "points"
+    return drawn[axes].to_numpy(), settings | _colours(drawn, colouring), "points"
 
 
 def _present(viewer: Any, layer: Any) -> None:
@@ -71,9 +83,13 @@ def _present(viewer: Any, layer: Any) -> None:
     viewer.fit_to_view(layers=[shown for shown in viewer.layers if shown.visible], margin=0.12)
 
 
+def _results(viewer: Any) -> list[Any]:
+    return [layer for layer in viewer.layers if _FOUND_HERE in layer.metadata]
+
+
 def show_points(viewer: Any, rows: pd.DataFrame, colouring: str) -> None:
     """Show a result in place of the one before."""
-    for layer in [layer for layer in viewer.layers if _FOUND_HERE in layer.metadata]:
+    for layer in _results(viewer):
         viewer.layers.remove(layer)
     if len(rows):
         data, settings, _ = _layer_data(POINTS, rows, colouring)
@@ -81,13 +97,33 @@ def show_points(viewer: Any, rows: pd.DataFrame, colouring: str) -> None:
         _present(viewer, viewer.add_points(data, **settings))
 
 
+def filter_points(viewer: Any, passing: pd.DataFrame, colouring: str) -> None:
+    """Draw only these rows of the result. napari's own `shown` has no effect in 3D."""
+    for layer in _results(viewer):
+        if len(passing) != layer.metadata.get(_PASSING, len(layer.metadata[_TABLE])):
+            drawn, layer.face_color = _drawn(passing), "white"
+            layer.metadata |= {_DRAWN: drawn, _PASSING: len(passing)}
+            layer.data, layer.name = drawn[_axes(drawn)].to_numpy(), _name(POINTS, drawn, layer.metadata[_TABLE])
+            _paint(layer, colouring)
+
+
+def hide_points(viewer: Any) -> None:
+    for layer in _results(viewer):
+        layer.visible = False
+
+
 def recolour(viewer: Any, colouring: str) -> None:
     for layer in viewer.layers:
         if _TABLE in layer.metadata:
-            layer.face_color = "white"
-            for name, value in _colours(layer.metadata[_TABLE], colouring).items():
-                setattr(layer, name, value)
-            layer.face_colorbar.visible = True
+            _paint(layer, colouring)
+
+
+def _paint(layer: Any, colouring: str) -> None:
+    if len(layer.data):
+        layer.face_color = "white"
+        for name, value in _colours(layer.metadata[_DRAWN], colouring).items():
+            setattr(layer, name, value)
+        layer.face_colorbar.visible = True
 
 
 def table_reader(path: str | list[str]) -> Callable[[str | list[str]], list[_LayerData]]:

@@ -32,9 +32,9 @@ class BurstPool:
         self._frames, self._done = frames, 0
         self._held: list[Detections] = []
 
-    def add(self, chunk: Detections, stop: int) -> Detections:
-        """`chunk` ends before frame `stop`."""
+    def add(self, chunk: Detections, stop: int) -> tuple[Detections, range]:
+        """`chunk` ends before frame `stop`. Returns the rows that are ready, and their frames."""
         found = Detections.joined([*self._held, chunk])
         start, self._done = self._done, stop if stop == self._frames else stop - 1
         self._held = [found.only(found.frame >= self._done - 1)]
-        return pooled(found).only((found.frame >= start) & (found.frame < self._done))
+        return pooled(found).only((found.frame >= start) & (found.frame < self._done)), range(start, self._done)

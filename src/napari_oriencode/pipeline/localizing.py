@@ -16,12 +16,15 @@ from napari_oriencode.io.movies.selection import EVERYTHING, Selection
 from napari_oriencode.io.tables.files import files_written, format_for, write_table
 from napari_oriencode.io.tables.text import writing_csv
 from napari_oriencode.localization.model import Model, load_model
-from napari_oriencode.localization.stream import find_emitters
+from napari_oriencode.localization.stream import STAGE, chunks
 from napari_oriencode.localization.tabulate import Tabulator
 from napari_oriencode.pipeline.cameras import camera_for
 from napari_oriencode.pipeline.files import AnyCamera, File, camera_settings, check_distinct, check_outputs, paths, tell
-from napari_oriencode.progress import Job, Progress
+from napari_oriencode.progress import Job, Progress, within
+from napari_oriencode.psf.render import Spots
 from napari_oriencode.survey.look import look_at, unsuitable
+from napari_oriencode.table import LOG_LIKELIHOOD_RATIO, WIF
+from napari_oriencode.wif.scorer import Scorer
 
 
 @dataclass(frozen=True)
@@ -33,19 +36,31 @@ class _Task:
     model: Model
     camera: Camera
     device: torch.device
+    wif: bool
     record: dict[str, object]
 
     def stream(self, deliver: Callable[[pd.DataFrame], None]) -> Job[int]:
         """Hand over the rows as they are found, and count them."""
+        psf, progress = self.model.psf, Progress(STAGE)
+        scorer = Scorer(psf, self.camera, self.model.depth.trained, self.device) if self.wif else None
         with Movie(self.path, self.selection) as frames:
-            rows = Tabulator(self.model.psf, self.camera.optics.z_factor, frames.origin)
-            yield from find_emitters(frames, self.model, self.camera, self.device, lambda found: deliver(rows(found)))
-        return rows.rows
+            tabulate = Tabulator(psf, self.camera.optics.z_factor, frames.origin)
+            for item in chunks(frames, self.model, self.camera, self.device):
+                if isinstance(item, Progress):
+                    yield (progress := item)
+                    continue
+                rows = tabulate(item.found.only(item.reported))
+                if scorer:
+                    spots = Spots(item.found.frame - item.first, item.found.xyz, item.found.photons)
+                    scores = yield from within(scorer.score(item.counts, spots, item.background), progress)
+                    rows[WIF], rows[LOG_LIKELIHOOD_RATIO] = (score[item.reported].numpy() for score in scores)
+                deliver(rows)
+        return tabulate.rows
 
     def collect(self) -> Job[pd.DataFrame]:
-        chunks: list[pd.DataFrame] = []
-        yield from self.stream(chunks.append)
-        rows = pd.concat(chunks, ignore_index=True)
+        parts: list[pd.DataFrame] = []
+        yield from self.stream(parts.append)
+        rows = pd.concat(parts, ignore_index=True)
         rows.attrs.update(self.record.items())
         return rows
 
@@ -56,11 +71,12 @@ def localize(
     camera: AnyCamera = None,
     *,
     selection: Selection = EVERYTHING,
+    wif: bool = True,
     check: bool = True,
     device: str = "auto",
 ) -> Job[pd.DataFrame]:
     """The localizations in a movie. The table's `attrs` hold the record that `export` writes beside it."""
-    (task,) = yield from _prepare([Path(movie)], model, camera, selection, check, device)
+    (task,) = yield from _prepare([Path(movie)], model, camera, selection, wif, check, device)
     return (yield from task.collect())
 
 
@@ -71,12 +87,13 @@ def localize_to_file(
     camera: AnyCamera = None,
     *,
     selection: Selection = EVERYTHING,
+    wif: bool = True,
     check: bool = True,
     device: str = "auto",
 ) -> Job[None]:
     """Write each movie's table; a CSV as it is found, in flat memory. For several movies `output` is a folder."""
     sources, outputs = paths(movies), [Path(output)]
-    tasks = yield from _prepare(sources, model, camera, selection, check, device)
+    tasks = yield from _prepare(sources, model, camera, selection, wif, check, device)
     if len(sources) > 1:
         outputs = _outputs_in(Path(output), sources)
     check_outputs([file for path in outputs for file in files_written(path)], [*sources, model, camera])
@@ -91,7 +108,13 @@ def localize_to_file(
 
 
 def _prepare(
-    movies: list[Path], model: Model | File, camera: AnyCamera, selection: Selection, check: bool, device: str
+    movies: list[Path],
+    model: Model | File,
+    camera: AnyCamera,
+    selection: Selection,
+    wif: bool,
+    check: bool,
+    device: str,
 ) -> Job[list[_Task]]:
     """Every movie is checked before any is begun."""
     loaded, on, tasks = model if isinstance(model, Model) else load_model(model), choose_device(device), []
@@ -113,7 +136,7 @@ def _prepare(
             "z": used.optics.describe_z(),
             "notes": notes,
         }
-        tasks.append(_Task(path, selection, loaded, used, on, record))
+        tasks.append(_Task(path, selection, loaded, used, on, wif, record))
     return tasks
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from napari_oriencode.calibration.settings import CalibrationSettings
+from napari_oriencode.errors import InputError
 from napari_oriencode.io.movies.movie import Movie
 from napari_oriencode.io.movies.selection import EVERYTHING, Selection
 from napari_oriencode.io.tables.files import files_written
@@ -20,7 +21,7 @@ from napari_oriencode.training.settings import TrainingSettings
 
 def run(
     movie: File,
-    beads: File | Sequence[File],
+    beads: File | Sequence[File] | None,
     camera: AnyCamera,
     output: File,
     *,
@@ -28,22 +29,28 @@ def run(
     selection: Selection = EVERYTHING,
     model_output: File | None = None,
     report: File | None = None,
+    wif: bool = True,
     check: bool = True,
     device: str = "auto",
     **settings: Any,
 ) -> Job[None]:
-    """Calibrate, train and localize. `settings` are those of `calibrate` and of `train`."""
+    """Calibrate, train and localize; in 2D without `beads`. `settings` are those of `calibrate` and of `train`."""
     for_beads = {name: settings.pop(name) for name in CalibrationSettings.model_fields if name in settings}
     TrainingSettings(**settings)
-    known = camera_settings(camera)
+    if not beads and (report or bead_camera or for_beads.get("z_step_nm")):
+        raise InputError("A z step, a bead camera or a report needs beads. Give beads, or leave it out for 2D.")
+    known, psf = camera_settings(camera), None
     with Movie(movie, selection) as frames:
         used, _ = camera_of(frames, known, measure_noise(frames), check)
-    check_outputs([*files_written(Path(output)), model_output, report], [movie, *paths(beads), camera, bead_camera])
+    check_outputs(
+        [*files_written(Path(output)), model_output, report], [movie, *paths(beads or []), camera, bead_camera]
+    )
 
     known = known.model_copy(update={"pixel_size_nm": used.pixel_size_nm})
-    like = like_the_movies(beads, known, camera_settings(bead_camera), selection)
-    psf = (yield from calibrate(beads, like[0], selection=like[1], report=report, device=device, **for_beads)).psf
+    if beads:
+        theirs, part = like_the_movies(beads, known, camera_settings(bead_camera), selection)
+        psf = (yield from calibrate(beads, theirs, selection=part, report=report, device=device, **for_beads)).psf
     common: dict[str, Any] = {"selection": selection, "device": device}
     model = yield from train(movie, psf, known, output=model_output, check=check, **common, **settings)
     # The model has just been made for this very movie.
-    yield from localize_to_file(movie, model, output, known, check=False, **common)
+    yield from localize_to_file(movie, model, output, known, wif=wif, check=False, **common)

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from napari_oriencode.camera import Camera
 from napari_oriencode.device import choose_device, describe_device
 from napari_oriencode.io.movies.movie import Movie
 from napari_oriencode.io.movies.selection import EVERYTHING, Selection
@@ -13,14 +14,31 @@ from napari_oriencode.pipeline.cameras import camera_of, with_pixels_of
 from napari_oriencode.pipeline.files import AnyCamera, File, camera_settings, check_outputs, tell
 from napari_oriencode.progress import Job, Progress
 from napari_oriencode.psf.spline import PSF
-from napari_oriencode.survey.noise import measure_noise
+from napari_oriencode.survey.noise import Noise, measure_noise
+from napari_oriencode.survey.width import measure_width_nm, round_psf
 from napari_oriencode.training import train as method
 from napari_oriencode.training.settings import TrainingSettings
 
 
+def psf_and_camera(
+    movie: Movie, psf: PSF | File | None, camera: AnyCamera, check: bool
+) -> Job[tuple[PSF, Camera, Noise | None]]:
+    """The PSF given, or a 2D one measured from the movie; and the movie's camera and noise."""
+    if isinstance(psf, File):
+        psf = (yield from calibrate(psf, camera)).psf if Path(psf).suffix.lower() == ".mat" else load_psf(psf)
+    known, noise = camera_settings(camera), measure_noise(movie)
+    used, notes = camera_of(movie, with_pixels_of(psf, "PSF", known, movie) if psf else known, noise, check)
+    yield from tell([*movie.notes, *notes])
+    if psf is None:
+        width_nm = yield from measure_width_nm(movie, used)
+        psf = round_psf(width_nm, used.pixel_size_nm)
+        yield from tell([f"With no beads the job is 2D. The movie's spots have a σ of {width_nm:.0f} nm."])
+    return psf, used, noise
+
+
 def train(
     movie: File,
-    psf: PSF | File,
+    psf: PSF | File | None = None,
     camera: AnyCamera = None,
     *,
     selection: Selection = EVERYTHING,
@@ -29,15 +47,12 @@ def train(
     device: str = "auto",
     **settings: Any,
 ) -> Job[Model]:
-    """Train a network for movies like this one. `settings` are those of `TrainingSettings`."""
+    """Train a network for movies like this one, in 2D if there is no `psf`. `settings`: see `TrainingSettings`."""
     chosen, on = TrainingSettings(**settings), choose_device(device)
     check_outputs([output], [movie, psf, camera])
-    if not isinstance(psf, PSF):
-        psf = (yield from calibrate(psf, camera)).psf if Path(psf).suffix.lower() == ".mat" else load_psf(psf)
     with Movie(movie, selection) as frames:
-        known, noise = with_pixels_of(psf, "PSF", camera_settings(camera), frames), measure_noise(frames)
-        used, notes = camera_of(frames, known, noise, check)
-        yield from tell([*frames.notes, *notes, describe_device(on)])
+        psf, used, noise = yield from psf_and_camera(frames, psf, camera, check)
+        yield from tell([describe_device(on)])
         model = yield from method.train(frames, psf, used, noise, chosen, on)
     if output:
         save_model(model, output)

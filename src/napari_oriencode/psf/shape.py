@@ -14,7 +14,7 @@ TYPICAL_PHOTONS, TYPICAL_BACKGROUND = 2500.0, 25.0
 _IDEAL = Camera(pixel_size_nm=100, baseline_adu=0, electrons_per_adu=1, em_gain=1)
 _NO_Z_NM, _USABLE_FACTOR = 90.0, 3.0
 _CENTROID_RADIUS_NM = 700.0
-ASTIGMATIC_RANGE_NM = 500.0
+ASTIGMATIC_RANGE_NM, _PLANAR_RANGE_NM = 500.0, 200.0
 
 
 def images(psf: PSF, z_nm: Tensor) -> Tensor:
@@ -112,4 +112,6 @@ def usable_range_nm(psf: PSF) -> tuple[float, float]:
 
 
 def default_z_range_nm(psf: PSF) -> float:
+    if is_planar(psf):
+        return _PLANAR_RANGE_NM
     return max(map(abs, usable_range_nm(psf))) if is_lobed(psf) else ASTIGMATIC_RANGE_NM

@@ -23,9 +23,12 @@ class Depth:
 
     @classmethod
     def of(cls, psf: PSF, z_range_nm: float) -> "Depth":
-        low, high = psf.z_range_nm
-        reaches = (z_range_nm + margin for margin in (_REPORTED_MARGIN_NM, _TRAINED_MARGIN_NM, _HAZE_DEPTH_NM))
-        return cls(*((max(low, -reach), min(high, reach)) for reach in reaches))
+        def band(margin_nm: float, limits: tuple[float, float]) -> tuple[float, float]:
+            return max(limits[0], -z_range_nm - margin_nm), min(limits[1], z_range_nm + margin_nm)
+
+        # No z is reported from where the PSF is only computed.
+        trained, lit = band(_TRAINED_MARGIN_NM, psf.z_range_nm), band(_HAZE_DEPTH_NM, psf.z_range_nm)
+        return cls(band(_REPORTED_MARGIN_NM, psf.measured_nm), trained, lit)
 
     @property
     def has_haze(self) -> bool:

@@ -11,7 +11,7 @@ from napari_oriencode.camera import Camera
 from napari_oriencode.device import noise_generator
 from napari_oriencode.psf.blur import blur
 from napari_oriencode.psf.crlb import bound_nm
-from napari_oriencode.psf.render import cut_out, render
+from napari_oriencode.psf.render import corner_nm, cut_out, render
 from napari_oriencode.psf.shape import core_radius_px, focal_width_nm
 from napari_oriencode.psf.spline import PSF
 from napari_oriencode.simulation.depth import Depth
@@ -94,8 +94,7 @@ class Simulator:
         frame, burst = (torch.as_tensor(index, device=psf.device) for index in np.nonzero(bursts.photons))
         xyz, photons = self._tensor(bursts.xyz), self._tensor(bursts.photons)[frame, burst]
         pixel = (xyz[:, :2] / psf.pixel_size_nm).long()
-        corner_nm = torch.nn.functional.pad((pixel - radius) * psf.pixel_size_nm, (0, 1))
-        slopes = psf.spots_and_slopes(xyz - corner_nm, (2 * radius + 1, 2 * radius + 1))
+        slopes = psf.spots_and_slopes(xyz - corner_nm(psf, pixel, radius), (2 * radius + 1, 2 * radius + 1))
         variance = cut_out(self._camera.variance(light), frame, pixel[burst], radius, outside=torch.inf)
         information = light.new_zeros(len(light), len(xyz), 3)
         information[frame, burst] = bound_nm(slopes[burst], photons, variance) ** -2

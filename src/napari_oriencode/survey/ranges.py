@@ -12,14 +12,18 @@ from napari_oriencode.camera import Camera
 from napari_oriencode.progress import Job, Progress
 from napari_oriencode.psf.blur import blur, blurred_variance
 from napari_oriencode.psf.neighbours import in_time, nearest_later
-from napari_oriencode.psf.render import render
+from napari_oriencode.psf.render import Spots, render
 from napari_oriencode.psf.spline import PSF
 from napari_oriencode.simulation.depth import Depth
 from napari_oriencode.simulation.emitters import Array
 from napari_oriencode.simulation.ranges import Ranges
-from napari_oriencode.survey.spots import STAGE, Spots
+from napari_oriencode.survey.spots import STAGE
 
 LEAST_SPOTS = 5
+NO_MOLECULES = (
+    "No single molecules were found in the movie. Check that it is the right file, that the camera's "
+    "settings are those it was taken with, and that any beads are from the same microscope."
+)
 _SAME_SPOT_NM = 120.0
 _NEIGHBOURHOOD_NM = 1500.0
 _HAZE_SIGMA_NM = 400.0

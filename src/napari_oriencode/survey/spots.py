@@ -1,6 +1,6 @@
 """A first look at a movie, before there is a network: short clips, and a plain fit of their spots."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,7 +13,7 @@ from napari_oriencode.frames import Frames
 from napari_oriencode.progress import Job, Progress
 from napari_oriencode.psf.blur import blur, highest_within
 from napari_oriencode.psf.fit import Fit, fit_spots, shape_ladder
-from napari_oriencode.psf.render import cut_out
+from napari_oriencode.psf.render import Spots, corner_nm, cut_out
 from napari_oriencode.psf.shape import core_radius_px, extent_nm
 from napari_oriencode.psf.spline import PSF
 from napari_oriencode.simulation.depth import Depth
@@ -21,12 +21,6 @@ from napari_oriencode.simulation.depth import Depth
 STAGE = "Surveying the movie"
 _CLIPS, _CLIP_FRAMES, _CLIP_PX = 10, 32, 80
 _LEAST_SIGNAL_TO_NOISE = 5.0
-
-
-class Spots(NamedTuple):
-    frame: Tensor
-    xyz: Tensor
-    photons: Tensor
 
 
 def read_clips(movie: Frames) -> Job[list[NDArray[Any]]]:
@@ -60,8 +54,7 @@ def fit_clip(photons: Tensor, psf: PSF, camera: Camera, depth: Depth) -> tuple[S
 
     moved_px = (fit.xyz[:, :2] / psf.pixel_size_nm - radius - 0.5).norm(dim=1)
     good = (moved_px < 2) & (fit.xyz[:, 2] > depth.trained[0]) & (fit.xyz[:, 2] < depth.trained[1])
-    corner_nm = F.pad((peaks[:, 1:].flip(1) - radius) * psf.pixel_size_nm, (0, 1))
-    spots = Spots(peaks[good, 0], (fit.xyz + corner_nm)[good], fit.photons[good])
+    spots = Spots(peaks[good, 0], (fit.xyz + corner_nm(psf, peaks[:, 1:].flip(1), radius))[good], fit.photons[good])
     return spots, windows[good], Fit(*(field[good] for field in fit))
 
 

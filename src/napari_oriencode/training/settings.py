@@ -30,7 +30,7 @@ class TrainingSettings(Settings):
         le=10_000,
         title="z range (± nm)",
         description="Look for emitters this far from focus, and treat the rest as haze. "
-        "If empty, 500 for an astigmatic PSF, and the usable range for a longer one.",
+        "If empty, 500 for an astigmatic PSF, the usable range for a longer one, and 200 in 2D.",
     )
     seed: int = Field(
         default=0,

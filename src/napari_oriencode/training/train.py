@@ -15,9 +15,9 @@ from napari_oriencode.frames import Frames
 from napari_oriencode.localization.model import Model
 from napari_oriencode.localization.stream import find_emitters
 from napari_oriencode.network.channels import Scales
-from napari_oriencode.network.detection import Detections
 from napari_oriencode.network.network import STRIDE_PX, Architecture, Network
 from napari_oriencode.progress import Job, Progress, within
+from napari_oriencode.psf.render import Spots
 from napari_oriencode.psf.shape import default_z_range_nm, images
 from napari_oriencode.psf.spline import PSF
 from napari_oriencode.simulation.depth import Depth
@@ -25,8 +25,8 @@ from napari_oriencode.simulation.ranges import Ranges
 from napari_oriencode.simulation.simulator import Batch, Simulator
 from napari_oriencode.survey.look import look_at
 from napari_oriencode.survey.noise import Noise
-from napari_oriencode.survey.ranges import LEAST_SPOTS, survey
-from napari_oriencode.survey.spots import STAGE, Spots
+from napari_oriencode.survey.ranges import LEAST_SPOTS, NO_MOLECULES, survey
+from napari_oriencode.survey.spots import STAGE
 from napari_oriencode.training.losses import loss
 from napari_oriencode.training.optimizer import optimizers
 from napari_oriencode.training.settings import DEFAULT_STEPS, TrainingSettings
@@ -72,10 +72,7 @@ def train(
     psf, depth = psf.to(device), Depth.of(psf, z_range_nm)
     counts, impression, mirror = yield from look_at(movie, psf, camera, depth)
     if impression is None:
-        raise InputError(
-            "No single molecules were found in the movie. Check that it is the right file, that the "
-            "camera's settings are those it was taken with, and that the beads are from the same microscope."
-        )
+        raise InputError(NO_MOLECULES)
     if mirror:
         psf = psf.mirrored(mirror)
         yield Progress(
@@ -93,7 +90,7 @@ def train(
     while done < 1:
         yield (progress := Progress("Training", done))
         if not surveyed_again and done >= _SECOND_SURVEY_SHARE and steps >= _SECOND_SURVEY_STEPS:
-            ranges = yield from within(_survey_with(model, counts), lambda _: progress)
+            ranges = yield from within(_survey_with(model, counts), progress)
             surveyed_again = True
         # Sizes vary so that the network learns the edge of a frame that is no multiple of its stride.
         side_px = _SIDE_PX - int(rng.choice(STRIDE_PX, p=[0.7, 0.1, 0.1, 0.1]))
@@ -126,9 +123,7 @@ def _scales(psf: PSF, ranges: Ranges, depth: Depth) -> Scales:
 def _survey_with(model: Model, counts: list[NDArray[Any]]) -> Job[Ranges]:
     device, spots = model.psf.device, []
     for clip in counts:
-        chunks: list[Detections] = []
-        yield from find_emitters(clip, model, model.camera, device, chunks.append)
-        found = Detections.joined(chunks)
+        found = yield from find_emitters(clip, model, model.camera, device)
         spots.append(Spots(found.frame.to(device), found.xyz.to(device), found.photons.to(device)))
     if sum(len(found.frame) for found in spots) < LEAST_SPOTS:
         return model.ranges

@@ -17,7 +17,8 @@ from napari_oriencode.io.tables import dialects, spreadsheet
 from napari_oriencode.io.tables.dialects import Dialect
 from napari_oriencode.io.tables.normalise import our_name
 
-_DECIMALS = 3
+# Our own figures are single precision. Another program's keep all the digits that a conversion has not made up.
+_DECIMALS, _DOUBLE_DECIMALS = 3, 9
 _FORMULA = r"^(?=[=+\-@\t\r])"
 
 
@@ -67,5 +68,6 @@ def _as_written(values: pd.Series) -> pyarrow.Array:
     """Lengths and photons lose their meaningless digits; text is kept from running as a formula."""
     if not pd.api.types.is_numeric_dtype(values):
         return pyarrow.array([re.sub(_FORMULA, "'", str(text)) for text in values], pyarrow.string())
+    decimals = _DECIMALS if values.dtype == "float32" else _DOUBLE_DECIMALS
     measured = values.name in t.ORDER or values.name in dialects.SMAP_NAMES.values()
-    return pyarrow.array((values.round(_DECIMALS) if measured else values).to_numpy())
+    return pyarrow.array((values.round(decimals) if measured else values).to_numpy())

@@ -1,0 +1,100 @@
+"""WIF for any program's table."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+
+from napari_oriencode import table as t
+from napari_oriencode.camera import Camera
+from napari_oriencode.device import choose_device
+from napari_oriencode.errors import InputError
+from napari_oriencode.io.movies.movie import Movie
+from napari_oriencode.io.movies.selection import EVERYTHING, Selection
+from napari_oriencode.io.tables.files import files_written, read_table
+from napari_oriencode.pipeline.files import AnyCamera, File, check_outputs, tell
+from napari_oriencode.pipeline.tables import export
+from napari_oriencode.pipeline.training import psf_and_camera
+from napari_oriencode.progress import Job, Progress, within
+from napari_oriencode.psf.render import Spots
+from napari_oriencode.psf.shape import default_z_range_nm, is_planar
+from napari_oriencode.psf.spline import PSF
+from napari_oriencode.simulation.depth import Depth
+from napari_oriencode.survey.look import look_at
+from napari_oriencode.wif.belonging import Convention, check_belonging
+from napari_oriencode.wif.scorer import STAGE, Scorer
+
+_CHUNK_PIXELS = 2**22
+
+
+def wif(
+    movie: File,
+    table: pd.DataFrame | File,
+    psf: PSF | File | None = None,
+    camera: AnyCamera = None,
+    *,
+    selection: Selection = EVERYTHING,
+    output: File | None = None,
+    check: bool = True,
+    device: str = "auto",
+) -> Job[pd.DataFrame]:
+    """The table with `wif` and `log_likelihood_ratio` filled in. Without a `psf` the movie is taken for 2D."""
+    on, sources = choose_device(device), files_written(Path(table)) if isinstance(table, File) else []
+    check_outputs(files_written(Path(output)) if output else [], [movie, psf, camera, *sources])
+    with Movie(movie, selection) as frames:
+        psf, used, _ = yield from psf_and_camera(frames, psf, camera, check)
+        rows = table if isinstance(table, pd.DataFrame) else read_table(table, used.pixel_size_nm)
+        order = np.argsort(rows[t.FRAME].to_numpy(), kind="stable")
+        scores, convention = np.zeros((2, len(rows)), np.float32), Convention()
+        if len(rows):
+            spots = _as_spots(rows.iloc[order], frames, psf, used)
+            mirror = (yield from look_at(frames, psf, used, Depth.of(psf, default_z_range_nm(psf)))).mirror
+            psf = psf.mirrored(mirror) if mirror else psf
+            try:
+                convention = (yield from check_belonging(frames, spots, psf, used)) if check else convention
+            except InputError as error:
+                raise InputError(f"The table does not belong to {frames.path.name} as it is: {error}") from error
+            convention = convention if t.PHOTONS in rows else convention._replace(photon_scale=1.0)
+            yield from tell([str(convention)] * (convention != Convention()))
+            scores[:, order] = yield from _score(frames, convention.applied(spots), psf, used, on, t.PHOTONS in rows)
+    scored = rows.assign(**{t.WIF: scores[0], t.LOG_LIKELIHOOD_RATIO: scores[1]})
+    scored.attrs = rows.attrs | {
+        "wif": {"movie": frames.path.name, "camera": used.model_dump(), **convention._asdict()}
+    }
+    scored.attrs.setdefault("camera", {"pixel_size_nm": used.pixel_size_nm})
+    if output:
+        yield from export(scored, output)
+    return scored
+
+
+def _as_spots(rows: pd.DataFrame, movie: Movie, psf: PSF, camera: Camera) -> Spots:
+    """In the frames and nm of the part of the movie that is open, and in the PSF's own z."""
+    has_z = t.Z in rows and rows[t.Z].abs().max() > 0
+    if has_z and is_planar(psf):
+        raise InputError("The table has z, which a 2D PSF cannot judge. Give the 3D PSF that the movie was taken with.")
+    if not has_z and not is_planar(psf):
+        raise InputError("The table has no z, but the PSF is a 3D one. For a 2D movie, give no PSF.")
+    first, top, left = movie.origin
+    z = rows[t.Z].to_numpy() / camera.optics.z_factor if has_z else np.zeros(len(rows))
+    xyz = np.column_stack([rows[t.X] - left * camera.pixel_size_nm, rows[t.Y] - top * camera.pixel_size_nm, z])
+    photons = (
+        np.nan_to_num(rows[t.PHOTONS].to_numpy(float), posinf=0).clip(0) if t.PHOTONS in rows else np.ones(len(rows))
+    )
+    frame = torch.tensor(rows[t.FRAME].to_numpy(np.int64) - 1 - first)
+    return Spots(frame, torch.tensor(xyz).float().clamp(-1e8, 1e8), torch.tensor(photons).float())
+
+
+def _score(
+    movie: Movie, spots: Spots, psf: PSF, camera: Camera, device: torch.device, has_photons: bool
+) -> Job[torch.Tensor]:
+    low, high = np.clip(np.quantile(spots.xyz[:, 2], [0.002, 0.998]), *psf.z_range_nm).tolist()
+    scorer, step, parts = Scorer(psf, camera, (low, high), device), max(_CHUNK_PIXELS // movie[:1].size, 1), []
+    for start in range(0, movie.shape[0], step):
+        rows = slice(*torch.searchsorted(spots.frame, torch.tensor([start, start + step])).tolist())
+        if rows.stop > rows.start:
+            own = Spots(spots.frame[rows] - start, spots.xyz[rows], spots.photons[rows])
+            job = scorer.score(movie[start : start + step], own, measure_photons=not has_photons)
+            progress = Progress(STAGE, rows.start / len(spots.frame))
+            parts.append(torch.stack((yield from within(job, progress))))
+    return torch.cat(parts, 1)

@@ -1,0 +1,1 @@
+"""Wasserstein-induced flux: how well the raw frames support each localization."""

@@ -1,0 +1,138 @@
+"""WIF and the likelihood ratio for each localization, from the pixels around it."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from napari_oriencode.camera import Camera
+from napari_oriencode.progress import Job, Progress
+from napari_oriencode.psf.blur import blur
+from napari_oriencode.psf.render import Spots, add_windows, cut_out, windows_of
+from napari_oriencode.psf.shape import core_radius_px, widths_nm
+from napari_oriencode.psf.spline import PSF
+from napari_oriencode.wif.flux import NODES, directions, inward_share, settle
+
+STAGE = "Scoring"
+# The ring's radii, as a share of the spot's widths.
+_RING = 0.6
+# Rings are drawn beforehand, for this many places across a pixel and at most this many heights.
+_PLACES, _HEIGHTS, _FINEST_Z_NM = 8, 49, 25.0
+_TAIL_PX = 3
+_HAZE_SIGMA_NM = 400.0
+_GROUP_PIXELS = 2**22
+
+
+class Scores(NamedTuple):
+    wif: Tensor
+    log_likelihood_ratio: Tensor
+
+
+class Scorer:
+    """Works on `device`, for localizations whose z lies in `z_range_nm`."""
+
+    def __init__(self, psf: PSF, camera: Camera, z_range_nm: tuple[float, float], device: torch.device) -> None:
+        low, high = z_range_nm
+        self._camera, self._radius = camera, core_radius_px(psf, 0.5 * max(-low, high))
+        self._psf = psf.cropped(self._radius + _TAIL_PX + 1).to(device)
+        self._z_nm = torch.linspace(low, high, min(round((high - low) / _FINEST_Z_NM) + 1, _HEIGHTS), device=device)
+        self._rings = torch.cat([self._draw_rings(z_nm) for z_nm in self._z_nm])
+        self._excess = camera.excess_noise(camera.em_gain) / camera.quantum_efficiency
+        # A CPU builds the problems in batches that fit its cache, and iterates over more at once.
+        self._built, self._solved = (256, 4096) if device.type == "cpu" else (2**14, 2**16)
+
+    def _draw_rings(self, z_nm: Tensor) -> Tensor:
+        """(places², 24, pixels): each node's spot, and its change as the node moves by a ring radius."""
+        psf, side = self._psf, 2 * self._radius + 1
+        radii = _RING * widths_nm(psf, z_nm[None])[0]
+        across = (self._radius + (torch.arange(_PLACES, device=psf.device) + 0.5) / _PLACES) * psf.pixel_size_nm
+        xy = torch.cartesian_prod(across, across)[:, None] + directions(psf.device).T * radii
+        xyz = torch.cat([xy, z_nm.expand(*xy.shape[:2], 1)], -1)
+        by_x, by_y, _, spots = psf.spots_and_slopes(xyz.flatten(0, 1), (side, side)).flatten(2).unbind(1)
+        return torch.cat([part.unflatten(0, (-1, NODES)) for part in (spots, radii[0] * by_x, radii[1] * by_y)], 1)
+
+    def score(
+        self, counts: NDArray[Any], spots: Spots, background: Tensor | None = None, measure_photons: bool = False
+    ) -> Job[Scores]:
+        """`spots` are all that was found in the frames `counts`, in order of frame.
+
+        `background` is all other light, in photons. Without it, what the spots leave over is smoothed.
+        """
+        device, step, parts = self._psf.device, max(_GROUP_PIXELS // counts[0].size, 1), [torch.empty(2, 0)]
+        for start in range(0, len(counts), step):
+            rows = slice(*torch.searchsorted(spots.frame, torch.tensor([start, start + step])).tolist())
+            if rows.start == rows.stop:
+                continue
+            own = Spots(*(field[rows].to(device) for field in spots._replace(frame=spots.frame - start)))
+            frames = self._camera.to_photons(counts[start : start + step], device)
+            own = own._replace(photons=self._photons(frames, own)) if measure_photons else own
+            glow = None if background is None else background[start : start + step].to(device, torch.float32)
+            for done, part in self.score_frames(frames, own, glow):
+                yield Progress(STAGE, (rows.start + done) / len(spots.frame))
+                parts += [] if part is None else [part.cpu()]
+        return Scores(*torch.cat(parts, 1))
+
+    def _photons(self, frames: Tensor, spots: Spots) -> Tensor:
+        """Each spot's brightness by least squares, over a flat background."""
+        pixel, images = windows_of(self._psf, spots.xyz, self._radius)
+        seen = cut_out(frames, spots.frame, pixel, self._radius, outside=torch.nan)
+        images = images.where(seen.isfinite(), torch.nan)
+        images = images - images.nanmean((1, 2), keepdim=True)
+        return ((images * seen).nansum((1, 2)) / images.square().nansum((1, 2)).clamp(min=1e-12)).clamp(min=0)
+
+    def score_frames(self, frames: Tensor, spots: Spots, glow: Tensor | None) -> Iterator[tuple[int, Tensor | None]]:
+        """The number of rows done, and in turn the (2, rows) scores of each batch."""
+        light, core, shapes = torch.zeros_like(frames), slice(_TAIL_PX, -_TAIL_PX), []
+        for rows in _batches(0, len(spots.frame), 4 * self._built):
+            yield 0, None
+            pixel, images = windows_of(self._psf, spots.xyz[rows], self._radius + _TAIL_PX)
+            add_windows(light, spots.frame[rows], pixel, images * spots.photons[rows, None, None])
+            shapes.append(images[:, core, core].flatten(1))
+        if glow is None:
+            glow = blur(frames - light, _HAZE_SIGMA_NM / self._psf.pixel_size_nm)
+        light, shape = light.add_(glow), torch.cat(shapes)
+
+        for batch in _batches(0, len(shape), self._solved):
+            problems = [
+                self._problem(frames, light, Spots(*(field[rows] for field in spots)), shape[rows])
+                for rows in _batches(batch.start, batch.stop, self._built)
+            ]
+            gram, moments, penalty, ratio = (torch.cat(part) for part in zip(*problems, strict=True))
+            yield batch.stop, torch.stack([inward_share(settle(gram, moments, penalty, spots.photons[batch])), ratio])
+
+    def _problem(self, frames: Tensor, light: Tensor, spots: Spots, shape: Tensor) -> tuple[Tensor, ...]:
+        """The ring's quadratic problem with a free constant background, and the likelihood ratio."""
+        at = spots.xyz[:, :2] / self._psf.pixel_size_nm
+        pixel = at.floor().long()
+        place = ((at - pixel) * _PLACES).long().clamp(0, _PLACES - 1)
+        height = (spots.xyz[:, 2:] - self._z_nm).abs().argmin(1)
+        ring = self._rings.index_select(0, (height * _PLACES + place[:, 0]) * _PLACES + place[:, 1])
+
+        seen = cut_out(frames, spots.frame, pixel, self._radius, outside=0).flatten(1)
+        model = cut_out(light, spots.frame, pixel, self._radius, outside=torch.inf).flatten(1)
+        inside, own = model.isfinite(), spots.photons[:, None] * shape
+        weight, model = self._excess / self._camera.variance(model.clamp(min=1)), model.where(inside, 1)
+        weighted = ring * weight[:, None]
+        excess, total = seen - model + own, weight.sum(1, keepdim=True).clamp(min=1e-12)
+        sums = weighted.sum(2)
+        gram = torch.baddbmm(-sums[:, :, None] * (sums / total)[:, None], weighted, ring.mT)
+        moments = ((excess - (weight * excess).sum(1, keepdim=True) / total)[:, None] @ weighted.mT)[:, 0]
+        penalty = (self._excess * (weight * shape * shape).sum(1)).sqrt()
+        ratio = (_log_likelihood(seen, model, inside) - _log_likelihood(seen, model - own, inside)) / self._excess
+        return gram, moments, penalty, ratio
+
+
+def _batches(start: int, stop: int, size: int) -> Iterator[slice]:
+    return (slice(first, min(first + size, stop)) for first in range(start, stop, size))
+
+
+def _log_likelihood(seen: Tensor, model: Tensor, inside: Tensor) -> Tensor:
+    """Poisson's, less that of a model equal to the data, with a constant added to suit it best."""
+    model, seen = model.clamp(min=0.5), seen.clamp(min=1e-3)
+    for _ in range(2):
+        weight = inside / model
+        offset = (weight * (seen - model)).sum(1, keepdim=True) / weight.sum(1, keepdim=True).clamp(min=1e-12)
+        model = (model + offset).clamp_(min=0.5)
+    return ((seen * (model / seen).log() - model + seen) * inside).sum(1)

@@ -28,23 +28,28 @@ def settle(gram: Tensor, moments: Tensor, penalty: Tensor, photons: Tensor, iter
     """
     count = len(photons)
     start = torch.cat([photons.new_ones(NODES, count), photons.new_zeros(2 * NODES, count)])
-    top = start.T[:, None]
+    columns, top = gram.flatten(1).T.contiguous().view(3 * NODES, 3 * NODES, count), start
     for _ in range(8):
-        top = top @ gram
-        top = top / (size := top.norm(dim=2, keepdim=True).clamp(min=1e-30))
+        top = _add_product(torch.zeros_like(top), columns, top)
+        top = top / (size := top.square().sum(0).sqrt().clamp(min=1e-30))
     step = 1 / (1.05 * size)
-    # One product then makes a whole gradient step.
-    descend = torch.eye(3 * NODES, device=gram.device) - step * gram
-    pull, shrink = (step[:, 0] * moments).T.contiguous(), step[:, 0, 0] * penalty
+    descend, pull, shrink = columns.mul_(-step), (step * moments.T).contiguous(), step * penalty
 
     now = ahead = start * (photons / NODES)
     pace = 1.0
     for _ in range(iterations):
-        moved = pull + torch.bmm(ahead.T.contiguous()[:, None], descend)[:, 0].T
+        moved = _add_product(ahead + pull, descend, ahead)
         before, now = now, _prox(moved.view(3, NODES, count), shrink).view(-1, count)
         pace, earlier = (1 + math.sqrt(1 + 4 * pace**2)) / 2, pace
         ahead = torch.lerp(before, now, 1 + (earlier - 1) / pace)
     return now.view(3, NODES, count)
+
+
+def _add_product(total: Tensor, columns: Tensor, vectors: Tensor) -> Tensor:
+    """Add each emitter's matrix times its vector. With the emitters last, this is twice as fast as `bmm`."""
+    for column, entry in zip(columns, vectors, strict=True):
+        total.addcmul_(column, entry)
+    return total
 
 
 def _prox(nodes: Tensor, shrink: Tensor) -> Tensor:

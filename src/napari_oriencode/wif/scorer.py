@@ -20,7 +20,7 @@ STAGE = "Scoring"
 _RING = 0.6
 # Rings are drawn beforehand, for this many places across a pixel and at most this many heights.
 _PLACES, _HEIGHTS, _FINEST_Z_NM = 8, 49, 25.0
-_TAIL_PX = 3
+_LEAST_RADIUS_NM, _TAIL_PX = 700.0, 3
 _HAZE_SIGMA_NM = 400.0
 _GROUP_PIXELS = 2**22
 
@@ -35,13 +35,16 @@ class Scorer:
 
     def __init__(self, psf: PSF, camera: Camera, z_range_nm: tuple[float, float], device: torch.device) -> None:
         low, high = z_range_nm
-        self._camera, self._radius = camera, core_radius_px(psf, 0.5 * max(-low, high))
+        self._camera, self._radius = (
+            camera,
+            max(core_radius_px(psf, 0.5 * max(-low, high)), round(_LEAST_RADIUS_NM / psf.pixel_size_nm)),
+        )
         self._psf = psf.cropped(self._radius + _TAIL_PX + 1).to(device)
         self._z_nm = torch.linspace(low, high, min(round((high - low) / _FINEST_Z_NM) + 1, _HEIGHTS), device=device)
         self._rings = torch.cat([self._draw_rings(z_nm) for z_nm in self._z_nm])
         self._excess = camera.excess_noise(camera.em_gain) / camera.quantum_efficiency
         # A CPU builds the problems in batches that fit its cache, and iterates over more at once.
-        self._built, self._solved = (256, 4096) if device.type == "cpu" else (2**14, 2**16)
+        self._built, self._solved = (500, 9000) if device.type == "cpu" else (2**14, 2**16)
 
     def _draw_rings(self, z_nm: Tensor) -> Tensor:
         """(places², 24, pixels): each node's spot, and its change as the node moves by a ring radius."""

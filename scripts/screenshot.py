@@ -1,18 +1,17 @@
-"""Make the README's screenshot: open the sample in napari and press the dock's buttons.
+"""Make the manual's pictures: open the sample in napari and press the dock's buttons.
 
-xvfb-run -a -s "-screen 0 1600x1000x24" python scripts/screenshot.py [MODEL]
+xvfb-run -a -s "-screen 0 1600x1000x24" python scripts/screenshot.py
 """
 
-import sys
 import time
 from pathlib import Path
 
 import napari
 from qtpy.QtWidgets import QApplication
 
-from napari_oriencode.api import load_model
+from napari_oriencode.api import save_report
 
-PICTURE = Path(__file__).resolve().parent.parent / "docs" / "dock.png"
+DOCS = Path(__file__).resolve().parent.parent / "docs"
 
 viewer = napari.Viewer()
 viewer.window.resize(1500, 960)
@@ -29,12 +28,9 @@ def press(button: str) -> None:
 
 
 press("Calibrate")
-if sys.argv[1:]:
-    model = load_model(sys.argv[1])
-    dock.model.set(model, str(model))
-else:
-    press("Train")
+save_report(dock.psf.get(), DOCS / "report.png")
+press("Train")
 press("Localize")
 QApplication.processEvents()
-viewer.screenshot(str(PICTURE), canvas_only=False, flash=False)
+viewer.screenshot(str(DOCS / "dock.png"), canvas_only=False, flash=False)
 viewer.close()

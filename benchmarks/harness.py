@@ -1,13 +1,18 @@
 """Running the test bench and the product as separate programs, as a user would."""
 
 import json
-import os
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 BENCH = Path(__file__).resolve().parent / "testbench"
+# A child inherits its parent's peak memory, so a small process stands between the benchmark and the product.
+METER = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=sys.stderr, check=True)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)
+"""
 
 
 def bench(script, *arguments):
@@ -20,9 +25,5 @@ def score(table, folder, scene):
 
 def oriencode(*arguments):
     """The whole process's seconds, and its peak memory in MB (on Linux)."""
-    start = time.perf_counter()
-    process = subprocess.Popen([sys.executable, "-m", "napari_oriencode", *map(str, arguments)], stdout=sys.stderr)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"oriencode {arguments[0]} failed")
-    return time.perf_counter() - start, usage.ru_maxrss / 1024
+    command = [sys.executable, "-m", "napari_oriencode", *map(str, arguments)]
+    return tuple(map(float, subprocess.check_output([sys.executable, "-c", METER, *command]).split()))

@@ -31,5 +31,8 @@ with tempfile.TemporaryDirectory() as name:
         with tifffile.TiffWriter(folder / "long.tif", bigtiff=True) as movie:
             for index in range(count):
                 movie.write(tiled[index % len(tiled)], contiguous=True)
-        seconds, megabytes = oriencode("localize", folder / "long.tif", "--model", model, "-o", folder / "table.csv")
-        print(f"localize {count} frames of {side} x {side}: {count / seconds:.1f} frames/s, {megabytes:.0f} MB")
+        for options in ["--no-wif"], []:
+            seconds, peak = oriencode(
+                "localize", folder / "long.tif", "--model", model, *options, "-o", folder / "a.csv"
+            )
+            print(f"localize {count} frames of {side} px {options}: {count / seconds:.1f} frames/s, {peak:.0f} MB")

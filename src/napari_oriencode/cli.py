@@ -1,5 +1,6 @@
 """The `oriencode` command. Each command imports what it needs, so that `--help` is quick."""
 
+import io
 import json
 import logging
 import os
@@ -288,6 +289,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     logging.getLogger("tifffile").setLevel(logging.CRITICAL)
     # A cluster's time limit then clears away the partial output, as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # A redirected Windows console cannot encode µ or σ, and a job must not fail on its own progress.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     kinds = CalibrationSettings, TrainingSettings, Selection, _CameraFlags
     flags = {name: f"--{_flag(name)}" for kind in kinds for name in kind.__annotations__}
     try:

@@ -94,7 +94,7 @@ def localize_to_file(
     """Write each movie's table; a CSV as it is found, in flat memory. For several movies `output` is a folder."""
     sources, outputs = paths(movies), [Path(output)]
     tasks = yield from _prepare(sources, model, camera, selection, wif, check, device)
-    if len(sources) > 1:
+    if len(sources) > 1 or Path(output).is_dir():
         outputs = _outputs_in(Path(output), sources)
     check_outputs([file for path in outputs for file in files_written(path)], [*sources, model, camera])
     for task, path in zip(tasks, outputs, strict=True):

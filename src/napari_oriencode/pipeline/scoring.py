@@ -22,7 +22,7 @@ from napari_oriencode.psf.shape import default_z_range_nm, is_planar
 from napari_oriencode.psf.spline import PSF
 from napari_oriencode.simulation.depth import Depth
 from napari_oriencode.survey.look import look_at
-from napari_oriencode.wif.belonging import Convention, check_belonging
+from napari_oriencode.wif.belonging import Convention, check_belonging, check_frames
 from napari_oriencode.wif.scorer import STAGE, Scorer
 
 _CHUNK_PIXELS = 2**22
@@ -52,6 +52,7 @@ def wif(
             mirror = (yield from look_at(frames, psf, used, Depth.of(psf, default_z_range_nm(psf)))).mirror
             psf = psf.mirrored(mirror) if mirror else psf
             try:
+                check_frames(frames, spots)
                 convention = (yield from check_belonging(frames, spots, psf, used)) if check else convention
             except InputError as error:
                 raise InputError(f"The table does not belong to {frames.path.name} as it is: {error}") from error

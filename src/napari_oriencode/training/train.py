@@ -18,7 +18,7 @@ from napari_oriencode.network.channels import Scales
 from napari_oriencode.network.network import STRIDE_PX, Architecture, Network
 from napari_oriencode.progress import Job, Progress, within
 from napari_oriencode.psf.render import Spots
-from napari_oriencode.psf.shape import default_z_range_nm, images
+from napari_oriencode.psf.shape import core_radius_px, default_z_range_nm, extent_nm, images
 from napari_oriencode.psf.spline import PSF
 from napari_oriencode.simulation.depth import Depth
 from napari_oriencode.simulation.ranges import Ranges
@@ -34,6 +34,7 @@ from napari_oriencode.training.settings import DEFAULT_STEPS, TrainingSettings
 _MOVIES, _FRAMES, _SIDE_PX = 2, 16, 32
 # However sparse the movie, the network learns fastest from many emitters; it ends on frames more like it.
 _FIRST_DENSITY_PER_UM2, _LAST_DENSITY_PER_UM2 = 1.5, 0.4
+_COMPACT_NM = 220.0
 _LEARNING_RATE, _WARM_UP_STEPS = 0.005, 30
 # By then the network sees the movie better than the plain fit did, and the survey is repeated with it.
 _SECOND_SURVEY_SHARE, _SECOND_SURVEY_STEPS = 0.25, 300
@@ -86,6 +87,9 @@ def train(
     model = Model(network, psf, camera, _scales(psf, ranges, depth), ranges, z_range_nm, 0, impression, noise)
     learner = Learner(network, model.scales)
     simulator = Simulator(psf, camera, depth, network.architecture.context, settings.seed, device)
+    # Lobed spots take more room: fewer of them, in larger frames.
+    roominess = max(float(extent_nm(psf, torch.zeros(1, device=device))) / _COMPACT_NM, 1) ** 2
+    whole_side_px = max(_SIDE_PX, STRIDE_PX * round(3 * core_radius_px(psf, 0.5 * z_range_nm) / STRIDE_PX))
     surveyed, steps, done, surveyed_again = monotonic(), 0, 0.0, False
     while done < 1:
         yield (progress := Progress("Training", done))
@@ -93,8 +97,8 @@ def train(
             ranges = yield from within(_survey_with(model, counts), progress)
             surveyed_again = True
         # Sizes vary so that the network learns the edge of a frame that is no multiple of its stride.
-        side_px = _SIDE_PX - int(rng.choice(STRIDE_PX, p=[0.7, 0.1, 0.1, 0.1]))
-        least_per_um2 = _FIRST_DENSITY_PER_UM2 * (1 - done) + _LAST_DENSITY_PER_UM2 * done
+        side_px = whole_side_px - int(rng.choice(STRIDE_PX, p=[0.7, 0.1, 0.1, 0.1]))
+        least_per_um2 = (_FIRST_DENSITY_PER_UM2 * (1 - done) + _LAST_DENSITY_PER_UM2 * done) / roominess
         batch = simulator.batch(ranges.at_least(least_per_um2), _MOVIES, _FRAMES, side_px)
         steps += 1
         learner.step(batch, _LEARNING_RATE * min(steps / _WARM_UP_STEPS, 1) * (1 - done))

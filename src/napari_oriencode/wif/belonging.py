@@ -50,12 +50,15 @@ class _Period(NamedTuple):
     spots: Spots
 
 
-def check_belonging(movie: Frames, spots: Spots, psf: PSF, camera: Camera) -> Job[Convention]:
-    """Refuse a table that does not fit the frames, with the cause. `spots` are in order of frame."""
+def check_frames(movie: Frames, spots: Spots) -> None:
     if spots.frame[0] < 0 or spots.frame[-1] >= movie.shape[0]:
         last = int(spots.frame[-1]) + 1
         hint = " Its frames may be off by one." if last == movie.shape[0] + 1 else ""
         raise InputError(f"it has frames {int(spots.frame[0]) + 1} to {last}, and the movie {movie.shape[0]}.{hint}")
+
+
+def check_belonging(movie: Frames, spots: Spots, psf: PSF, camera: Camera) -> Job[Convention]:
+    """Refuse a table that does not fit the frames, with the cause. `spots` are in order of frame."""
     periods = []
     for index, rows in enumerate(torch.arange(len(spots.frame)).chunk(_PERIODS)):
         yield Progress("Checking the table", index / _PERIODS / 2)

@@ -9,7 +9,7 @@ from napari_oriencode.calibration.report import draw_report, gaussian_spread_nm2
 from napari_oriencode.errors import InputError
 from napari_oriencode.progress import finish
 from napari_oriencode.psf.fit import fit_spots
-from napari_oriencode.psf.pupil import astigmatic_psf
+from napari_oriencode.psf.pupil import astigmatic_psf, pupil_images, zernike
 from napari_oriencode.psf.render import render
 from napari_oriencode.psf.shape import default_z_range_nm, images, is_lobed, is_planar, widths_nm
 
@@ -174,6 +174,14 @@ def test_no_astigmatism_gives_a_2d_psf_and_says_so(psf):
     assert is_planar(result.psf)
     assert "2D PSF" in str(result)
     assert not is_planar(psf)
+
+
+def test_spherical_aberration_is_not_taken_for_z_information():
+    z_px, (cutoff, sine, blur) = torch.arange(-16, 16.1, 0.5), torch.tensor([0.19, 0.85, 0.45])
+    planes = pupil_images(torch.exp(0.3j * zernike(4, 0)), cutoff, sine, z_px, blur, 22)
+    xyz = torch.tensor([[2530.0, 2570, z] for z in range(1000, -1001, -25)])
+    light = render(optics.through_planes(planes, 100, -1600, 50), xyz, 6e4 * torch.eye(len(xyz)), (52, 52))
+    assert is_planar(calibrated(expose(light.clamp(min=0).numpy() + 5)).psf)
 
 
 @pytest.mark.parametrize("side_px", [60, 21], ids=["shallow", "shallow and tight"])

@@ -271,3 +271,7 @@ def test_beads_that_are_not_calibrated_never_mean_2d(dock, press, lab):
     press(dock.beads.file_button, lab.beads)
     press("Train")
     assert dock.jobs.status.text() == "Calibrate or load a PSF first."
+    press("Load PSF…", lab.psf)
+    dock.beads.edit.clear()
+    dock.beads.edit.editingFinished.emit()
+    assert dock.psf.value is None

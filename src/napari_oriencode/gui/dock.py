@@ -97,7 +97,8 @@ class Dock(QWidget):
         step = Step("2  PSF", "Bead size, and the beads' own camera")
         self.beads = StackChooser("bead z-stack", f"{STACKS} *.mat", several=True)
         self.beads.edit.setPlaceholderText("The bead z-stack; none for 2D")
-        self.beads.changed.connect(self._refresh)
+        # Emptying the field is how a user goes back to 2D.
+        self.beads.changed.connect(lambda: self._refresh() if self.beads.text else self.psf.clear())
         step.form.addRow(self.beads)
         self.calibration = SettingsForm(CalibrationSettings, step, ("z_step_nm",))
         self.bead_camera = SettingsForm(CameraSettings, step, title="Beads: {}")

@@ -51,9 +51,9 @@ def _colours(rows: pd.DataFrame, colouring: str) -> dict[str, Any]:
     low, high = np.floor(np.quantile(values, [0.01, 0.99])).tolist()
     limits = (-1, 1) if column == table.WIF else (low, high + 1)
     return {
-        "features": {column: values},
+        "features": {"value": values},
         "face_colormap": colormap,
-        "face_color": column,
+        "face_color": "value",
         "face_contrast_limits": limits,
     }
 
@@ -101,8 +101,8 @@ def filter_points(viewer: Any, passing: pd.DataFrame, colouring: str) -> None:
     """Draw only these rows of the result. napari's own `shown` has no effect in 3D."""
     for layer in _results(viewer):
         if len(passing) != layer.metadata.get(_PASSING, len(layer.metadata[_TABLE])):
-            drawn, layer.face_color = _drawn(passing), "white"
-            layer.metadata |= {_DRAWN: drawn, _PASSING: len(passing)}
+            drawn = _drawn(passing)
+            layer.metadata.update({_DRAWN: drawn, _PASSING: len(passing)})
             layer.data, layer.name = drawn[_axes(drawn)].to_numpy(), _name(POINTS, drawn, layer.metadata[_TABLE])
             _paint(layer, colouring)
 
@@ -120,7 +120,6 @@ def recolour(viewer: Any, colouring: str) -> None:
 
 def _paint(layer: Any, colouring: str) -> None:
     if len(layer.data):
-        layer.face_color = "white"
         for name, value in _colours(layer.metadata[_DRAWN], colouring).items():
             setattr(layer, name, value)
         layer.face_colorbar.visible = True

@@ -82,6 +82,10 @@ class Outcome(Generic[_T]):
         self.value, self._summary, self._made_from = value, summary, made_from
         self.label.show()
 
+    def clear(self) -> None:
+        self.value = None
+        self.label.hide()
+
     def refresh(self) -> None:
         outdated = self._made_from is not None and self._made_from != self.inputs()
         self.label.setText("Out of date: its inputs have changed. " * outdated + self._summary)

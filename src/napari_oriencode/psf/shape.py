@@ -98,8 +98,9 @@ def typical_crlb_nm(psf: PSF, z_nm: Tensor) -> Tensor:
 
 
 def is_planar(psf: PSF) -> bool:
-    """A PSF that is alike on both sides of focus tells nothing of z there, and so serves only for 2D."""
-    return bool(typical_crlb_nm(psf, torch.linspace(-100, 100, 21, device=psf.device))[:, 2].max() > _NO_Z_NM)
+    """Without astigmatism a spot stops changing with z somewhere near focus, and so serves only for 2D."""
+    z_nm = torch.linspace(max(psf.measured_nm[0], -250), min(psf.measured_nm[1], 250), 51, device=psf.device)
+    return bool(typical_crlb_nm(psf, z_nm)[:, 2].max() > _NO_Z_NM)
 
 
 def usable_range_nm(psf: PSF) -> tuple[float, float]:

@@ -20,7 +20,7 @@ from napari_oriencode.survey.spots import STAGE, fit_clip, read_clips
 _JUDGED_SPOTS, _LEAST_JUDGED = 400, 30
 _CLEAR_EVIDENCE = 4.0
 # How far a movie may differ, as a factor, from the one that a model was trained for.
-_MOST_BRIGHTER, _MOST_DIMMER, _MOST_BACKGROUND, _MOST_HAZE = 3.0, 2.5, 4.0, 4.0
+_MOST_BRIGHTER, _MOST_DIMMER, _MOST_BACKGROUND, _MOST_HAZE = 3.0, 2.5, 4.0, 5.0
 _WORSE_MISFIT = 0.06
 
 

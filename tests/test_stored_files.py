@@ -1,0 +1,26 @@
+"""Files as released versions wrote them. They are never made again: every later version must open them."""
+
+from pathlib import Path
+
+import numpy as np
+import optics
+import tifffile
+import torch
+
+from napari_oriencode import api
+
+STORED = Path(__file__).parent / "stored"
+
+
+def test_a_psf_of_format_1():
+    drawn = api.load_psf(STORED / "format-1.psf").spots(torch.tensor([[730.0, 680, 220]]), (15, 15))[0]
+    np.testing.assert_allclose(drawn, optics.spot(730, 680, 220, (15, 15)), atol=5e-4)
+
+
+def test_a_model_of_format_1(tmp_path):
+    light, truth = optics.blinking(seed=3)
+    tifffile.imwrite(tmp_path / "movie.tif", optics.expose(light))
+    bright = truth[truth.photons > 2500]
+    found, true = optics.matched(api.localize(tmp_path / "movie.tif", STORED / "format-1.model"), bright)
+    assert len(found) > 0.85 * len(bright)
+    assert (np.median(abs(found[optics.XYZ].to_numpy() - true[optics.XYZ].to_numpy()), 0) < [15, 15, 35]).all()

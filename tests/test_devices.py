@@ -53,7 +53,7 @@ def test_wif_stays_on_its_device(model):
     with strict_tensors():
         frames, xyz = torch.zeros(2, 20, 20, device=META), torch.zeros(3, 3, device=META)
         spots = Spots(torch.zeros(3, dtype=torch.long, device=META), xyz, torch.ones(3, device=META))
-        *_, (_, scores) = scorer.score_frames(frames, spots, None)
+        *_, scores = scorer.score_frames(frames, spots, None)
     assert (scores.device, scores.shape) == (META, (2, 3))
 
 

@@ -43,7 +43,8 @@ def test_a_model_serves_a_camera_set_to_another_gain(tmp_path, lab, model):
     counts = tifffile.imread(lab.movie)
     tifffile.imwrite(tmp_path / "half.tif", (counts.astype(np.float32) - 100) / 2 + 500)
     camera = optics.EMCCD.model_copy(update={"em_gain": 50, "baseline_adu": 500})
-    np.testing.assert_allclose(api.localize(tmp_path / "half.tif", model, camera), api.localize(lab.movie, model))
+    half = api.localize(tmp_path / "half.tif", model, camera, wif=False)
+    np.testing.assert_allclose(half, api.localize(lab.movie, model, wif=False))
 
 
 def test_training_repeats_with_a_seed(lab):

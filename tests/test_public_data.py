@@ -70,6 +70,7 @@ def test_experimental_beads_calibrate(public_data, name, pixel_size_nm, z_step_n
     )
     slope = np.polyfit(*result.recovery, 1)[0]
     print(f"{name}: {result} Slope {slope:.3f}.")
+    assert "z is usable" in str(result)
     assert result.recovery.error_nm < 30
     assert slope == pytest.approx(1, abs=0.02)
 
@@ -111,7 +112,7 @@ def test_a_micromanager_file_cut_by_a_crash(public_data, tmp_path):
     (tmp_path / "a.ome.tif").write_bytes(whole[: len(whole) * 2 // 3])
     with Movie(tmp_path / "a.ome.tif", api.Selection(position=2)) as movie:
         assert movie.cut
-        np.testing.assert_array_equal(movie[:], tifffile.imread(path)[:2, 1])
+        np.testing.assert_array_equal(movie[:], tifffile.imread(path)[:6, 1])
 
 
 @pytest.mark.parametrize(

@@ -236,6 +236,14 @@ def test_a_table_that_does_not_belong_is_refused_with_the_cause(tmp_path, lab, t
     assert not list(tmp_path.iterdir())
 
 
+def test_crowding_is_not_taken_for_a_convention(tmp_path, lab):
+    light, truth = optics.blinking(40, lit=55, haze=20)
+    tifffile.imwrite(tmp_path / "a.tif", optics.expose(light))
+    table = truth.rename(columns={"photons": "intensity [photon]"})
+    found = api.wif(tmp_path / "a.tif", table, lab.psf, lab.camera).attrs["wif"]
+    assert (found["photon_scale"], found["z_scale"]) == (1, 1)
+
+
 @pytest.mark.parametrize("rows", [0, 1, 5])
 def test_a_very_short_table_is_scored(lab, theirs, rows):
     assert api.wif(lab.movie, theirs[:rows], lab.psf, lab.camera)["wif"].between(-1, 1).sum() == rows

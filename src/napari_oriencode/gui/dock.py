@@ -61,14 +61,7 @@ class Dock(QWidget):
         layout.addWidget(self.jobs)
 
         self.jobs.busy_changed.connect(self._refresh)
-        for form in (
-            self.data.figures,
-            self.data.optics,
-            self.data.part,
-            self.calibration,
-            self.bead_camera,
-            self.training,
-        ):
+        for form in self.data.figures, self.data.optics, self.data.part:
             form.on_change(self._refresh)
         napari_viewer.layers.events.inserted.connect(self._take_up_sample)
         self._take_up_sample()
@@ -97,15 +90,16 @@ class Dock(QWidget):
         step = Step("2  PSF", "Bead size, and the beads' own camera")
         self.beads = StackChooser("bead z-stack", f"{STACKS} *.mat", several=True)
         self.beads.edit.setPlaceholderText("The bead z-stack; none for 2D")
-        # Emptying the field is how a user goes back to 2D.
-        self.beads.changed.connect(lambda: self._refresh() if self.beads.text else self.psf.clear())
         step.form.addRow(self.beads)
         self.calibration = SettingsForm(CalibrationSettings, step, ("z_step_nm",))
+        self.calibration.on_change(self._refresh)
         self.bead_camera = SettingsForm(CameraSettings, step, title="Beads: {}")
         self.psf = Outcome[Calibration](
             "Calibrate or load a PSF first.",
             lambda: (self.beads.text, self.data.figures.typed.get("pixel_size_nm"), self.calibration.typed),
         )
+        # Emptying the field is how a user goes back to 2D.
+        self.beads.changed.connect(lambda: self._refresh() if self.beads.text else self.psf.clear())
         buttons = self._buttons(
             ("Calibrate", "Fit a spline PSF to the beads", self._calibrate),
             ("Report…", "Show the beads, the PSF and its precision", self._report),
@@ -118,6 +112,7 @@ class Dock(QWidget):
     def _network_step(self) -> Step:
         step, self.device = Step("3  Network", "Training time, z range, device"), QComboBox()
         self.training = SettingsForm(TrainingSettings, step)
+        self.training.on_change(self._refresh)
         self.device.addItems(["auto", *device_names()])
         self.device.setToolTip(DEVICE_HELP)
         step.more.addRow("Device", self.device)

@@ -22,7 +22,8 @@ from napari_oriencode.psf.shape import default_z_range_nm, is_planar
 from napari_oriencode.psf.spline import PSF
 from napari_oriencode.simulation.depth import Depth
 from napari_oriencode.survey.look import look_at
-from napari_oriencode.wif.belonging import Convention, check_belonging, check_frames
+from napari_oriencode.wif.belonging import check_belonging, check_frames
+from napari_oriencode.wif.convention import Convention
 from napari_oriencode.wif.scorer import STAGE, Scorer
 
 _CHUNK_PIXELS = 2**22
@@ -92,10 +93,8 @@ def _score(
     low, high = np.clip(np.quantile(spots.xyz[:, 2], [0.002, 0.998]), *psf.z_range_nm).tolist()
     scorer, step, parts = Scorer(psf, camera, (low, high), device), max(_CHUNK_PIXELS // movie[:1].size, 1), []
     for start in range(0, movie.shape[0], step):
-        rows = slice(*torch.searchsorted(spots.frame, torch.tensor([start, start + step])).tolist())
-        if rows.stop > rows.start:
-            own = Spots(spots.frame[rows] - start, spots.xyz[rows], spots.photons[rows])
+        own = spots.between(start, start + step)
+        if len(own.frame):
             job = scorer.score(movie[start : start + step], own, measure_photons=not has_photons)
-            progress = Progress(STAGE, rows.start / len(spots.frame))
-            parts.append(torch.stack((yield from within(job, progress))))
+            parts.append(torch.stack((yield from within(job, Progress(STAGE, start / movie.shape[0])))))
     return torch.cat(parts, 1)

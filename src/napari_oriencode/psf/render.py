@@ -19,6 +19,14 @@ class Spots(NamedTuple):
     xyz: Tensor
     photons: Tensor
 
+    def only(self, rows: Tensor | slice) -> "Spots":
+        return Spots(*(field[rows] for field in self))
+
+    def between(self, start: int, stop: int) -> "Spots":
+        """Of rows in order of frame, those of frames `start` to `stop`, which then count from 0."""
+        rows = self.only(slice(*torch.searchsorted(self.frame, torch.tensor([start, stop])).tolist()))
+        return rows._replace(frame=rows.frame - start)
+
 
 def render(psf: PSF, xyz: Tensor, photons: Tensor, shape: tuple[int, int]) -> Tensor:
     """Noiseless frames (..., rows, columns) of n emitters, from their `photons` (..., n) in each."""

@@ -12,7 +12,7 @@ from napari_oriencode.psf.spline import PSF
 # The molecule for which a PSF's precision is judged, on a camera with no noise of its own.
 TYPICAL_PHOTONS, TYPICAL_BACKGROUND = 2500.0, 25.0
 _IDEAL = Camera(pixel_size_nm=100, baseline_adu=0, electrons_per_adu=1, em_gain=1)
-_NO_Z_NM, _USABLE_FACTOR = 90.0, 3.0
+_NO_Z_NM, _NO_Z_FACTOR, _USABLE_FACTOR = 90.0, 2.5, 3.0
 _CENTROID_RADIUS_NM = 700.0
 ASTIGMATIC_RANGE_NM, _PLANAR_RANGE_NM = 500.0, 200.0
 
@@ -98,9 +98,10 @@ def typical_crlb_nm(psf: PSF, z_nm: Tensor) -> Tensor:
 
 
 def is_planar(psf: PSF) -> bool:
-    """Without astigmatism a spot stops changing with z somewhere near focus, and so serves only for 2D."""
-    z_nm = torch.linspace(max(psf.measured_nm[0], -250), min(psf.measured_nm[1], 250), 51, device=psf.device)
-    return bool(typical_crlb_nm(psf, z_nm)[:, 2].max() > _NO_Z_NM)
+    """Without astigmatism a spot all but stops changing with z somewhere near focus, and serves only for 2D."""
+    z_nm = torch.linspace(max(psf.measured_nm[0], -600), min(psf.measured_nm[1], 600), 121, device=psf.device)
+    bound = typical_crlb_nm(psf, z_nm)[:, 2]
+    return bool(bound[z_nm.abs() <= 250].max() > min(_NO_Z_NM, _NO_Z_FACTOR * float(bound.quantile(0.1))))
 
 
 def usable_range_nm(psf: PSF) -> tuple[float, float]:

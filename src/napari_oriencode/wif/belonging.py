@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy.stats import theilslopes
 from torch import Tensor
 
 from napari_oriencode.camera import Camera
@@ -14,40 +13,24 @@ from napari_oriencode.frames import Frames
 from napari_oriencode.progress import Job, Progress
 from napari_oriencode.psf.fit import fit_spots, shape_ladder
 from napari_oriencode.psf.render import Spots, corner_nm, cut_out
-from napari_oriencode.psf.shape import core_radius_px, is_planar
+from napari_oriencode.psf.shape import core_radius_px
 from napari_oriencode.psf.spline import PSF
+from napari_oriencode.wif.convention import Convention, measure_convention
 
 _PERIODS, _ROWS_PER_PERIOD, _MOST_FRAMES_PER_PERIOD, _PIXELS_PER_PERIOD = 8, 200, 60, 2**21
 _LEAST_ROWS = 20
 _SEARCH_PX = 6
 # A spot stands this many σ above the noise; the right reading of a table must be this much better than others.
 _CLEAR, _BETTER = 3.0, 1.08
-_MOST_DRIFT_NM, _MOST_SHIFT_PX = 25.0, 0.8
-
-
-class Convention(NamedTuple):
-    """Programs differ in where they put a PSF's centre and focus, and in what they count as a photon."""
-
-    shift_nm: tuple[float, float, float] = (0.0, 0.0, 0.0)
-    z_scale: float = 1.0
-    photon_scale: float = 1.0
-
-    def __str__(self) -> str:
-        x, y, z = self.shift_nm
-        scales = {"z": self.z_scale, "photons": self.photon_scale}
-        scaled = "".join(f", and its {name} times {scale:.3g}" for name, scale in scales.items() if scale != 1)
-        return f"To meet the PSF, the table is scored as if moved by ({x:.0f}, {y:.0f}, {z:.0f}) nm{scaled}."
-
-    def applied(self, spots: Spots) -> Spots:
-        xyz = spots.xyz * torch.tensor([1, 1, self.z_scale]) + torch.tensor(self.shift_nm)
-        return Spots(spots.frame, xyz, spots.photons * self.photon_scale)
+_MOST_DRIFT_NM = 25.0
 
 
 class _Period(NamedTuple):
-    """Some consecutive frames in photons, and a sample of the rows of all but the first and last of them."""
+    """Consecutive frames in photons, a sample of their rows, and all of them. The end frames are only context."""
 
     frames: Tensor
     spots: Spots
+    every_row: Spots
 
 
 def check_frames(movie: Frames, spots: Spots) -> None:
@@ -62,9 +45,7 @@ def check_belonging(movie: Frames, spots: Spots, psf: PSF, camera: Camera) -> Jo
     periods = []
     for index, rows in enumerate(torch.arange(len(spots.frame)).chunk(_PERIODS)):
         yield Progress("Checking the table", index / _PERIODS / 2)
-        periods.append(
-            _read_period(movie, Spots(*(field[rows] for field in spots)), camera, late=index >= _PERIODS / 2)
-        )
+        periods.append(_read_period(movie, spots.only(rows), camera, late=index >= _PERIODS / 2))
     judge = _Judge(periods, psf, camera)
     as_it_is, rivals = judge.support_when_aligned(), []
     for index, (cause, reading) in enumerate(_misreadings(movie.shape, psf.pixel_size_nm)):
@@ -77,7 +58,7 @@ def check_belonging(movie: Frames, spots: Spots, psf: PSF, camera: Camera) -> Jo
         and best > 1.5 * np.median([s for s, _ in rivals]) + 0.3
     ):
         raise InputError(cause)
-    return judge.convention(movie.shape)
+    return judge.convention()
 
 
 def _read_period(movie: Frames, spots: Spots, camera: Camera, late: bool) -> _Period:
@@ -86,10 +67,11 @@ def _read_period(movie: Frames, spots: Spots, camera: Camera, late: bool) -> _Pe
     ends = spots.frame[-_ROWS_PER_PERIOD:] if late else spots.frame[:_ROWS_PER_PERIOD]
     first, last = int(ends[0]), int(ends[-1])
     first, last = (max(first, last - longest + 1), last) if late else (first, min(last, first + longest - 1))
-    rows = ((spots.frame >= first) & (spots.frame <= last)).nonzero()[:, 0]
-    rows, start = rows[:: -(-len(rows) // (2 * _ROWS_PER_PERIOD))], max(first - 1, 0)
+    start = max(first - 1, 0)
+    rows = spots.between(first, last + 1)
+    rows = rows._replace(frame=rows.frame + first - start)
     frames = camera.to_photons(movie[start : last + 2], torch.device("cpu"))
-    return _Period(frames, Spots(spots.frame[rows] - start, spots.xyz[rows], spots.photons[rows]))
+    return _Period(frames, rows.only(slice(None, None, -(-len(rows.frame) // (2 * _ROWS_PER_PERIOD)))), rows)
 
 
 def _misreadings(shape: tuple[int, ...], pixel_nm: float) -> Iterator[tuple[str, Callable[[Spots], Spots]]]:
@@ -137,11 +119,13 @@ class _Judge:
         return (windows.flatten(1) @ self._shapes.T).amax(1) / self._camera.variance(windows.mean((1, 2))).sqrt()
 
     def support(self, reading: Callable[[Spots], Spots]) -> float:
-        return self._support([(frames, (read := reading(spots)), self._pixel(read)) for frames, spots in self._periods])
+        return self._support(
+            [(frames, (read := reading(spots)), self._pixel(read)) for frames, spots, _ in self._periods]
+        )
 
     def support_when_aligned(self) -> float:
         """A small shift or drift is another fault, and must not make some misreading look better."""
-        return self._support([(*period, self._aligned(period)) for period in self._periods])
+        return self._support([(*period[:2], self._aligned(period)) for period in self._periods])
 
     def _support(self, periods: list[tuple[Tensor, Spots, Tensor]]) -> float:
         """The mean signal at the rows. Its logarithm keeps one bright fiducial from deciding."""
@@ -151,7 +135,7 @@ class _Judge:
     def _aligned(self, period: _Period) -> Tensor:
         """The rows' pixels, all moved by the few pixels that best put them on spots."""
         pixel, side = self._pixel(period.spots), 2 * self._radius + 1
-        wide = self._windows(*period, pixel, self._radius + _SEARCH_PX)
+        wide = self._windows(*period[:2], pixel, self._radius + _SEARCH_PX)
         stacked = (wide / wide.mean((1, 2), keepdim=True).clamp(min=1)).mean(0)
         match = (stacked.unfold(0, side, 1).unfold(1, side, 1).flatten(2) @ self._shapes.T).mean(2)
         row, column = divmod(int(match.argmax()), len(match))
@@ -159,7 +143,7 @@ class _Judge:
 
     def _refit(self, period: _Period) -> tuple[Spots, Spots] | None:
         """The period's clearest rows, and a plain fit of each; None if no spots lie near its rows."""
-        frames, spots = period
+        frames, spots, _ = period
         radius, pixel = self._radius, self._aligned(period)
         windows = self._windows(frames, spots, pixel, radius)
         clear = self._signal(windows) > _CLEAR
@@ -168,10 +152,10 @@ class _Judge:
         fit = fit_spots(self._psf, self._camera, windows[clear])
         xyz = fit.xyz + corner_nm(self._psf, pixel[clear], radius)
         clean = fit.misfit <= fit.misfit.quantile(0.6)
-        rows = Spots(*(field[clear][clean] for field in spots))
+        rows = spots.only(clear).only(clean)
         return rows, Spots(rows.frame, xyz[clean], fit.photons[clean])
 
-    def convention(self, shape: tuple[int, ...]) -> Convention:
+    def convention(self) -> Convention:
         pairs = [pair for period in self._periods if (pair := self._refit(period))]
         if sum(len(period.spots.frame) for period in self._periods) < _LEAST_ROWS:
             return Convention()
@@ -187,42 +171,9 @@ class _Judge:
             if (shifts.amax(0) - shifts.amin(0) > _MOST_DRIFT_NM + 5 * doubt).any():
                 raise InputError(f"{drifted} Score the table as it was before.")
         rows, fitted = (Spots(*map(torch.cat, zip(*side, strict=True))) for side in zip(*pairs, strict=True))
-        return self._compare(rows, fitted)
-
-    def _compare(self, rows: Spots, fitted: Spots) -> Convention:
-        pixel_nm, miss = self._psf.pixel_size_nm, fitted.xyz - rows.xyz
-        for axis in 0, 1:
-            slope, least, most = _slope(rows.xyz[:, axis], miss[:, axis])
-            if min(abs(least), abs(most)) * (least * most > 0) * 3 * float(rows.xyz[:, axis].std()) > pixel_nm / 2:
-                raise InputError(
-                    f"its units suit pixels of about {pixel_nm / (1 + slope):.0f} nm, not {pixel_nm:g} nm."
-                )
-        x, y = miss[:, :2].median(0).values.tolist()
-        if max(abs(x), abs(y)) > _MOST_SHIFT_PX * pixel_nm:
-            raise InputError(f"its origin is off by {-x:.0f} nm in x and {-y:.0f} nm in y.")
-        z_scale, z = 1.0, 0.0
-        if not is_planar(self._psf):
-            if _spread(fitted.xyz[:, 2]) > 120 and rows.xyz[:, 2].std() > 0:
-                z_scale, least, most = _slope(rows.xyz[:, 2], fitted.xyz[:, 2])
-                if most < 0:
-                    raise InputError("its z has the opposite sign. Negate it, or calibrate with the opposite z step.")
-                if least > 5:
-                    raise InputError("the unit of its z is not nm.")
-                z_scale = z_scale if 0.5 < z_scale < 2 and (least > 1.1 or most < 0.85) else 1.0
-            z = float((fitted.xyz[:, 2] - z_scale * rows.xyz[:, 2]).median())
-        ratio = float((fitted.photons / rows.photons.clamp(min=1e-6)).median())
-        return Convention((x, y, z), z_scale, 1.0 if 0.75 < ratio < 1.33 else ratio)
+        return measure_convention(rows, fitted, [(p.frames, p.every_row) for p in self._periods], self._psf)
 
 
 def _spread(values: Tensor) -> Tensor:
     """A standard deviation that outliers do not move."""
     return 1.48 * (values - values.median(0).values).abs().median(0).values
-
-
-def _slope(x: Tensor, y: Tensor) -> tuple[float, float, float]:
-    """Theil and Sen's, with its 99.9 % interval."""
-    if not x.std() > 0:
-        return 0.0, 0.0, 0.0
-    every = -(-len(x) // 500)
-    slope, _, least, most = theilslopes(y[::every], x[::every], alpha=0.999)
-    return float(slope), float(least), float(most)

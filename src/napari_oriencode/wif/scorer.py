@@ -65,15 +65,14 @@ class Scorer:
         """
         device, step, parts = self._psf.device, max(_GROUP_PIXELS // counts[0].size, 1), [torch.empty(2, 0)]
         for start in range(0, len(counts), step):
-            rows = slice(*torch.searchsorted(spots.frame, torch.tensor([start, start + step])).tolist())
-            if rows.start == rows.stop:
+            own = Spots(*(field.to(device) for field in spots.between(start, start + step)))
+            if not len(own.frame):
                 continue
-            own = Spots(*(field[rows].to(device) for field in spots._replace(frame=spots.frame - start)))
             frames = self._camera.to_photons(counts[start : start + step], device)
             own = own._replace(photons=self._photons(frames, own)) if measure_photons else own
             glow = None if background is None else background[start : start + step].to(device, torch.float32)
-            for done, part in self.score_frames(frames, own, glow):
-                yield Progress(STAGE, (rows.start + done) / len(spots.frame))
+            for part in self.score_frames(frames, own, glow):
+                yield Progress(STAGE, start / len(counts))
                 parts += [] if part is None else [part.cpu()]
         return Scores(*torch.cat(parts, 1))
 
@@ -85,11 +84,11 @@ class Scorer:
         images = images - images.nanmean((1, 2), keepdim=True)
         return ((images * seen).nansum((1, 2)) / images.square().nansum((1, 2)).clamp(min=1e-12)).clamp(min=0)
 
-    def score_frames(self, frames: Tensor, spots: Spots, glow: Tensor | None) -> Iterator[tuple[int, Tensor | None]]:
-        """The number of rows done, and in turn the (2, rows) scores of each batch."""
+    def score_frames(self, frames: Tensor, spots: Spots, glow: Tensor | None) -> Iterator[Tensor | None]:
+        """The (2, rows) scores of each batch in turn, and None where there is only a pause."""
         light, core, shapes = torch.zeros_like(frames), slice(_TAIL_PX, -_TAIL_PX), []
         for rows in _batches(0, len(spots.frame), 4 * self._built):
-            yield 0, None
+            yield None
             pixel, images = windows_of(self._psf, spots.xyz[rows], self._radius + _TAIL_PX)
             add_windows(light, spots.frame[rows], pixel, images * spots.photons[rows, None, None])
             shapes.append(images[:, core, core].flatten(1))
@@ -99,11 +98,11 @@ class Scorer:
 
         for batch in _batches(0, len(shape), self._solved):
             problems = [
-                self._problem(frames, light, Spots(*(field[rows] for field in spots)), shape[rows])
+                self._problem(frames, light, spots.only(rows), shape[rows])
                 for rows in _batches(batch.start, batch.stop, self._built)
             ]
             gram, moments, penalty, ratio = (torch.cat(part) for part in zip(*problems, strict=True))
-            yield batch.stop, torch.stack([inward_share(settle(gram, moments, penalty, spots.photons[batch])), ratio])
+            yield torch.stack([inward_share(settle(gram, moments, penalty, spots.photons[batch])), ratio])
 
     def _problem(self, frames: Tensor, light: Tensor, spots: Spots, shape: Tensor) -> tuple[Tensor, ...]:
         """The ring's quadratic problem with a free constant background, and the likelihood ratio."""

@@ -97,8 +97,10 @@ def test_points_are_coloured_by_the_chosen_column(viewer, dock, localized):
     points = viewer.layers[points_layer.POINTS]
     for name, (column, _) in points_layer.COLOURINGS.items():
         dock.view.colouring.setCurrentText(name)
-        ends = points.face_color[[localized[column].argmin(), localized[column].argmax()]]
-        np.testing.assert_allclose(ends, points.face_colormap.map([0, 1]), atol=0.15)
+        low, high = points.face_contrast_limits
+        assert localized[column].between(low, high).mean() > 0.97
+        scaled = np.interp(localized[column], (low, high), (0, 1))
+        np.testing.assert_allclose(points.face_color, points.face_colormap.map(scaled), atol=0.02)
         assert (points.face_contrast_limits == (-1, 1)) == (column == "wif")
         assert points.face_colorbar.visible
 
@@ -106,7 +108,7 @@ def test_points_are_coloured_by_the_chosen_column(viewer, dock, localized):
 def test_an_outlier_leaves_the_colour_bar_readable(viewer, localized):
     localized.loc[0, "uncertainty_xy [nm]"] = 1e6
     points_layer.show_points(viewer, localized, "Lateral uncertainty (nm)")
-    assert viewer.layers[points_layer.POINTS].face_contrast_limits[1] < 200
+    assert viewer.layers[points_layer.POINTS].face_contrast_limits[1] <= 200
 
 
 def test_every_row_is_exported_when_only_some_are_drawn(viewer, press, localized, monkeypatch, tmp_path):

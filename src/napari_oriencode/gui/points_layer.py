@@ -7,6 +7,7 @@ from typing import Any
 import napari
 import numpy as np
 import pandas as pd
+from matplotlib.ticker import MaxNLocator
 
 from napari_oriencode import table
 from napari_oriencode.errors import InputError
@@ -47,9 +48,9 @@ def _colours(rows: pd.DataFrame, colouring: str) -> dict[str, Any]:
     """In the order in which a layer needs them. A table without that column gets the next that it has."""
     column, colormap = next(choice for choice in (COLOURINGS[colouring], *COLOURINGS.values()) if choice[0] in rows)
     values = np.nan_to_num(rows[column].to_numpy(float), posinf=0)
-    # Outliers must not take the colours from the rest.
-    low, high = np.floor(np.quantile(values, [0.01, 0.99])).tolist()
-    limits = (-1, 1) if column == table.WIF else (low, high + 1)
+    # Outliers must not take the colours from the rest, and the bar labels only round numbers.
+    ticks = MaxNLocator(3, steps=[1, 2, 5, 10]).tick_values(*np.quantile(values, [0.01, 0.99]))
+    limits = (-1, 1) if column == table.WIF else (float(ticks[0]), float(ticks[-1]))
     return {
         "features": {"value": values},
         "face_colormap": colormap,

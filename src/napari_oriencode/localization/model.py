@@ -36,7 +36,7 @@ class Model:
         return Depth.of(self.psf, self.z_range_nm)
 
     def __str__(self) -> str:
-        return f"Model trained for {self.steps} steps, for |z| up to {self.z_range_nm:.0f} nm and {self.ranges}."
+        return f"Model trained for {self.steps} steps, for z within ±{self.z_range_nm:.0f} nm and {self.ranges}."
 
     def facts(self) -> dict[str, object]:
         return {

@@ -1,5 +1,6 @@
 """WIF and the likelihood ratio for each localization, from the pixels around it."""
 
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -44,7 +45,7 @@ class Scorer:
         self._rings = torch.cat([self._draw_rings(z_nm) for z_nm in self._z_nm])
         self._excess = camera.excess_noise(camera.em_gain) / camera.quantum_efficiency
         # A CPU builds the problems in batches that fit its cache, and iterates over more at once.
-        self._built, self._solved = (500, 9000) if device.type == "cpu" else (2**14, 2**16)
+        self._built, self._solved = (500, 12_000) if device.type == "cpu" else (2**14, 2**16)
 
     def _draw_rings(self, z_nm: Tensor) -> Tensor:
         """(places², 24, pixels): each node's spot, and its change as the node moves by a ring radius."""
@@ -126,7 +127,9 @@ class Scorer:
         return gram, moments, penalty, ratio
 
 
-def _batches(start: int, stop: int, size: int) -> Iterator[slice]:
+def _batches(start: int, stop: int, most: int) -> Iterator[slice]:
+    """Of even size, since a small one costs as many calls as a full one."""
+    size = math.ceil((stop - start) / math.ceil((stop - start) / most))
     return (slice(first, min(first + size, stop)) for first in range(start, stop, size))
 
 

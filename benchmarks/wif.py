@@ -67,14 +67,16 @@ with tempfile.TemporaryDirectory() as name:
     report("ORIENCODE")
 
     rows, frames = jittered_truth(folder / "wide.truth.csv", 0), tifffile.imread(folder / "wide.tif")
+    seconds = []
     for repeats in 1, 10:
         tifffile.imwrite(folder / "long.tif", np.tile(frames, (repeats, 1, 1)))
         long = pd.concat(rows.assign(frame=rows.frame + len(frames) * turn) for turn in range(repeats))
         long.to_csv(table, index=False)
         start = time.perf_counter()
         api.wif(folder / "long.tif", table, psf, camera, output=folder / "scored.csv")
-        speed = len(long) / (time.perf_counter() - start)
+        seconds.append(time.perf_counter() - start)
         _, megabytes = oriencode(
             "wif", folder / "long.tif", table, "--psf", psf, "--camera", camera, "-o", folder / "b.csv"
         )
-        print(f"{len(long):,} rows, file to file: {speed:,.0f} a second, {megabytes:.0f} MB")
+        print(f"{len(long):,} rows, file to file: {len(long) / seconds[-1]:,.0f} a second, {megabytes:.0f} MB")
+    print(f"start-up aside: {9 * len(rows) / (seconds[1] - seconds[0]):,.0f} a second")

@@ -56,7 +56,7 @@ def install_project(extras: str) -> None:
     print(f"Installing into {ENVIRONMENT}. The first time takes a few minutes.", flush=True)
     pip = [str(PYTHON), "-m", "pip", "install", "--quiet"]
     if not any(ENVIRONMENT.glob("installed-*")):
-        venv.create(ENVIRONMENT, with_pip=True)
+        venv.create(ENVIRONMENT, with_pip=True, symlinks=os.name != "nt")
         subprocess.run([*pip, TESTED_TORCH], check=True)
     subprocess.run([*pip, "--editable", f".[{extras}]"], cwd=ROOT, check=True)
     for earlier in ENVIRONMENT.glob(f"installed-{extras}-*"):

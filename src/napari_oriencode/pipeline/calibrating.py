@@ -36,7 +36,7 @@ def calibrate(
     """Fit one spline PSF to bead z-stacks, or take SMAP's. `settings` are those of `CalibrationSettings`."""
     chosen, known, files = CalibrationSettings(**settings), camera_settings(camera), paths(beads)
     check_outputs([output, report], [*files, camera])
-    if len(files) == 1 and files[0].suffix.lower() == ".mat":
+    if len(files) == 1 and is_smap(files[0]):
         result = yield from _from_smap(files[0], known)
     else:
         with ExitStack() as stack:
@@ -50,6 +50,10 @@ def calibrate(
         save_psf(result.psf, output)
     yield Progress("Calibrated", 1, str(result))
     return result
+
+
+def is_smap(file: File) -> bool:
+    return Path(file).suffix.lower() == ".mat"
 
 
 def save_report(calibration: Calibration, output: File) -> Job[None]:
@@ -116,6 +120,6 @@ def like_the_movies(
     """The camera and the channel for beads that go with a movie. Settings of their `own` replace the movie's."""
     shared = {"pixel_size_nm": own.pixel_size_nm or movies.pixel_size_nm, "optics": movies.optics}
     first = paths(beads)[0]
-    has_channels = first.suffix.lower() != ".mat" and "C" in axis_sizes(first)
+    has_channels = not is_smap(first) and "C" in axis_sizes(first)
     camera = own.model_copy(update=shared) if own.model_fields_set else movies
     return camera, Selection(channel=selection.channel if has_channels else None)

@@ -118,9 +118,10 @@ def _prepare(
 ) -> Job[list[_Task]]:
     """Every movie is checked before any is begun."""
     loaded, on, tasks = model if isinstance(model, Model) else load_model(model), choose_device(device), []
+    known = camera_settings(camera)
     for path in movies:
         with Movie(path, selection) as frames:
-            used, notes = camera_for(loaded, frames, camera_settings(camera), check)
+            used, notes = camera_for(loaded, frames, known, check)
             yield from tell(notes := [*frames.notes, *notes])
             if check:
                 look = yield from look_at(frames, loaded.psf.to(on), used, loaded.depth)

@@ -1,6 +1,5 @@
 """From a movie and a PSF to a model."""
 
-from pathlib import Path
 from typing import Any
 
 from napari_oriencode.camera import Camera
@@ -9,7 +8,7 @@ from napari_oriencode.io.movies.movie import Movie
 from napari_oriencode.io.movies.selection import EVERYTHING, Selection
 from napari_oriencode.io.store import load_psf
 from napari_oriencode.localization.model import Model, save_model
-from napari_oriencode.pipeline.calibrating import calibrate
+from napari_oriencode.pipeline.calibrating import calibrate, is_smap
 from napari_oriencode.pipeline.cameras import camera_of, with_pixels_of
 from napari_oriencode.pipeline.files import AnyCamera, File, camera_settings, check_outputs, tell
 from napari_oriencode.progress import Job, Progress
@@ -25,7 +24,7 @@ def psf_and_camera(
 ) -> Job[tuple[PSF, Camera, Noise | None]]:
     """The PSF given, or a 2D one measured from the movie; and the movie's camera and noise."""
     if isinstance(psf, File):
-        psf = (yield from calibrate(psf, camera)).psf if Path(psf).suffix.lower() == ".mat" else load_psf(psf)
+        psf = (yield from calibrate(psf, camera)).psf if is_smap(psf) else load_psf(psf)
     known, noise = camera_settings(camera), measure_noise(movie)
     used, notes = camera_of(movie, with_pixels_of(psf, "PSF", known, movie) if psf else known, noise, check)
     yield from tell([*movie.notes, *notes])

@@ -54,4 +54,4 @@ def lab(tmp_path_factory):
 @pytest.fixture(scope="session")
 def model(lab):
     """Trained on the lab's movie, and also saved as `lab.model`."""
-    return api.train(lab.movie, lab.psf, lab.camera, steps=600, output=lab.model)
+    return api.train(lab.movie, lab.psf, lab.camera, steps=250, output=lab.model)

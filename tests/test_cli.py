@@ -43,16 +43,16 @@ def test_the_steps_one_by_one(folder, capsys):
 
 
 def test_run_does_all_three(folder, lab):
-    oriencode("run movie.tif --beads beads.tif --z-step 25 --pixel-size 100 --steps 200 --save-model m -o a.csv")
+    oriencode("run movie.tif --beads beads.tif --z-step 25 --pixel-size 100 --steps 30 --save-model m -o a.csv")
     oriencode("convert a.csv -o a.hdf5")
     assert len(api.read_table("a.hdf5")) == len(pd.read_csv("a.csv"))
     assert len(optics.matched(pd.read_csv("a.csv"), lab.truth)[0]) > 100
-    assert api.load_model("m").steps == 200
+    assert api.load_model("m").steps == 30
 
 
 def test_the_demo_without_a_display_writes_a_table_and_a_picture(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    oriencode("demo --headless --steps 200")
+    oriencode("demo --headless --steps 30")
     table = pd.read_csv("oriencode-demo/demo-localizations.csv")
     on_ring = abs(np.hypot(table["x [nm]"] - 3200, table["y [nm]"] - 3200) - 2500) < 80
     assert on_ring.sum() > 1500

@@ -11,10 +11,12 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from napari_oriencode import api, device
 from napari_oriencode.network.detection import detect
 from napari_oriencode.network.network import Network
+from napari_oriencode.psf.aberrations import Aberrations
 from napari_oriencode.psf.fit import fit_spots
 from napari_oriencode.psf.render import Spots
 from napari_oriencode.simulation.simulator import Simulator
-from napari_oriencode.training.train import Learner
+from napari_oriencode.training.adversary import Adversary
+from napari_oriencode.training.learner import Learner
 from napari_oriencode.wif.scorer import Scorer
 
 META = torch.device("meta")
@@ -30,12 +32,18 @@ def test_fake_tensors_do_catch_a_mix_up():
         torch.ones(2, 2, device=META) @ torch.ones(2, 2)
 
 
+def simulator_on(on, model):
+    return Simulator(Aberrations.blur_only(model.psf), EMCCD, model.depth, 5, np.random.default_rng(0), on)
+
+
 def test_simulation_and_training_stay_on_their_device(model):
-    simulator = Simulator(model.psf, EMCCD, model.depth, context=3, seed=0, device=META)
-    network = Network(model.network.architecture).to(META)
+    simulator, network = simulator_on(META, model), Network(model.network.architecture).to(META)
+    learner = Learner(network, seed=0)
+    learner.adversary = Adversary(network)
     with strict_tensors():
         batch = simulator.batch(model.ranges, 2, 4, 18)
-        Learner(network, model.scales).step(batch, 0.001)
+        for _ in range(4):
+            learner.step(batch, EMCCD, model.scales, 0.001)
     assert {field.device for field in batch} == {META}
 
 
@@ -43,7 +51,8 @@ def test_localization_and_fitting_stay_on_their_device(model):
     network, psf = Network(model.network.architecture).to(META), model.psf.to(META)
     with strict_tensors(), torch.no_grad():
         photons = EMCCD.to_photons(np.zeros((3, 15, 15), np.uint16), META)
-        found = detect(network(model.scales.scale_light(photons)[None]), model.scales, (15, 15))
+        raw = network.read(network(model.scales.scale_light(photons)[None]))
+        found = detect(raw, network.thresholds, model.scales, (15, 15))
         fit = fit_spots(psf, EMCCD, photons)
     assert {field.device for field in (*found, *fit)} == {META}
 
@@ -72,15 +81,11 @@ def test_a_gpu_that_torch_cannot_use_is_pointed_out(monkeypatch):
 
 @pytest.mark.cuda
 def test_cuda_simulates_what_the_cpu_does(model):
-    cpu, cuda = (
-        Simulator(model.psf, EMCCD, model.depth, 3, 0, torch.device(name)).batch(model.ranges, 2, 16, 32)
-        for name in ("cpu", "cuda")
-    )
-    for expected, actual in zip(cpu[1:], cuda[1:], strict=True):
+    cpu, cuda = (simulator_on(torch.device(name), model).batch(model.ranges, 2, 16, 32) for name in ("cpu", "cuda"))
+    for expected, actual in zip(cpu, cuda, strict=True):
         torch.testing.assert_close(actual.cpu(), expected, rtol=0.01, atol=0.05)
-    difference = (cuda.frames.cpu() - cpu.frames) / (
-        EMCCD.variance(cpu.frames) + EMCCD.variance(cuda.frames.cpu())
-    ).sqrt()
+    frames = EMCCD.expose(cuda.light, device.noise_generator(cuda.light.device, 0)).cpu()
+    difference = (frames - cpu.light) / EMCCD.variance(cpu.light).sqrt()
     assert difference.std() == pytest.approx(1, abs=0.08)
 
 
@@ -107,6 +112,6 @@ def test_cuda_scores_as_the_cpu_does(lab):
 
 @pytest.mark.cuda
 def test_cuda_trains_as_well_as_the_cpu(lab):
-    models = (api.train(lab.movie, lab.psf, lab.camera, steps=600, device=name) for name in ("cpu", "cuda"))
+    models = (api.train(lab.movie, lab.psf, lab.camera, steps=250, device=name) for name in ("cpu", "cuda"))
     cpu, cuda = (len(optics.matched(api.localize(lab.movie, model), lab.truth)[0]) for model in models)
     assert cuda == pytest.approx(cpu, rel=0.1)

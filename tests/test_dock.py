@@ -62,7 +62,7 @@ def test_from_two_tiffs_to_a_csv(qtbot, viewer, dock, press, lab, tmp_path):
     press("Report…")
     assert dock.findChild(ReportDialog).picture.pixmap().width() > 1000
     dock.findChild(ReportDialog).close()
-    qtbot.keyClicks(dock.training.fields["steps"].native, "250")
+    qtbot.keyClicks(dock.training.fields["steps"].native, "40")
     press("Train")
     press("Localize")
     press("Export…", tmp_path / "out.csv")
@@ -81,7 +81,7 @@ def test_from_two_tiffs_to_a_csv(qtbot, viewer, dock, press, lab, tmp_path):
     press("Load PSF…", tmp_path / "kept.psf")
     assert dock.model.label.text().startswith("Out of date")
     press("Load model…", tmp_path / "kept.model")
-    assert dock.model.get().steps == 250
+    assert dock.model.get().steps == 40
 
 
 @pytest.fixture
@@ -138,6 +138,22 @@ def test_cancel_stops_training(qtbot, dock, press, lab):
     press(dock.jobs.cancel_button)
     assert (dock.jobs.status.text(), dock.model.value) == ("Cancelled.", None)
     assert dock.buttons["Train"].isEnabled()
+
+
+def test_training_is_stopped_with_a_model_that_trains_on(qtbot, dock, press, lab):
+    press(dock.data.movie.file_button, lab.movie)
+    press("Load camera…", lab.camera)
+    press("Load PSF…", lab.psf)
+    dock.training.fields["minutes"].value, dock.training.switches["single_frames"].value = "60", True
+    press("Train", wait=False)
+    qtbot.waitUntil(lambda: dock.jobs.status.text().startswith("Training"), timeout=60_000)
+    press(dock.jobs.stop_button)
+    first = dock.model.get()
+    assert first.network.architecture.context == 0
+    dock.training.fill(TrainingSettings(steps=3))
+    press("Train on")
+    assert (dock.model.get().steps, dock.model.get().network.architecture.context) == (first.steps + 3, 5)
+    assert not dock.jobs.stop_button.isVisible()
 
 
 def test_removing_the_dock_closes_its_job(qtbot, viewer, dock):
@@ -197,7 +213,7 @@ def test_opening_the_sample_fills_in_the_dock(viewer, dock, press):
 
 
 def test_the_demo_presses_every_button(qtbot, viewer, dock, tmp_path):
-    dock.demonstrate(sample.write_sample(tmp_path, frames=100), TrainingSettings(steps=150), "cpu", tmp_path / "a.csv")
+    dock.demonstrate(sample.write_sample(tmp_path, frames=100), TrainingSettings(steps=20), "cpu", tmp_path / "a.csv")
     qtbot.waitUntil(lambda: not dock.jobs.busy, timeout=300_000)
     assert len(pd.read_csv(tmp_path / "a.csv")) == len(viewer.layers[points_layer.POINTS].data) > 50
 

@@ -3,9 +3,12 @@ import torch
 from torch.nn import functional as F
 
 from napari_oriencode.network import channels
+from napari_oriencode.network.architecture import Architecture
 from napari_oriencode.network.detection import detect
 from napari_oriencode.network.elastica import DirectionalConv, ElasticaGate
-from napari_oriencode.network.network import Architecture, Network
+from napari_oriencode.network.network import Network
+from napari_oriencode.network.suppression import Thresholds
+from napari_oriencode.network.timeline import Timeline
 from napari_oriencode.training.optimizer import orthogonalised
 
 SCALES = channels.Scales(pixel_size_nm=100, z_nm=250, photons=4000, background=50, contrast=3)
@@ -35,15 +38,34 @@ def test_the_curvature_of_a_cones_level_lines_is_one_over_their_radius():
 
 def test_an_output_depends_on_its_context_and_reach_and_no_further():
     architecture = Architecture()
-    network, movie = Network(architecture).double(), torch.randn(1, 11, 97, 99).double().requires_grad_()
+    network, movie = Network(architecture).double(), torch.randn(1, 13, 65, 67).double().requires_grad_()
     network.head.float()
-    raw = network(movie)
+    raw = network.read(network(movie))
     assert raw.shape[-1] == 13
-    for pixel in range(48, 52):
-        output = channels.as_image(raw.sum(-1), (97, 99))[5, pixel, pixel]
+    for pixel in range(32, 36):
+        output = channels.as_image(raw.sum(-1), (65, 67))[6, pixel, pixel]
         frame, row, column = torch.autograd.grad(output, movie, retain_graph=True)[0][0].nonzero().T
-        assert set(frame.tolist()) == set(range(5 - architecture.context, 6 + architecture.context))
+        assert set(frame.tolist()) == set(range(6 - architecture.context, 7 + architecture.context))
         assert (torch.cat([row, column]) - pixel).abs().max() <= architecture.reach_px
+
+
+@pytest.mark.parametrize("context", [True, False])
+def test_a_movie_in_passes_gives_what_it_gives_whole(context):
+    network, movie = Network(Architecture().with_context(context)), torch.randn(1, 23, 8, 12)
+    whole, timeline, margin = network(movie), Timeline(opening=False, closing=False), network.architecture.context
+    parts = [network(part, timeline) for part in movie[:, :20].split([11, 1, 2, 6], 1)]
+    timeline.closing = True
+    torch.testing.assert_close(torch.cat([*parts, network(movie[:, 20:], timeline)], 1), whole[:, margin:])
+
+
+def test_without_context_a_network_sees_each_frame_as_a_movie_of_its_own():
+    network, single, movie = (
+        Network(Architecture()),
+        Network(Architecture().with_context(False)),
+        torch.randn(1, 3, 8, 8),
+    )
+    single.adopt(network.state_dict())
+    torch.testing.assert_close(single(movie)[0], network(movie.transpose(0, 1))[:, 0])
 
 
 def output_with(*guesses):
@@ -56,7 +78,12 @@ def output_with(*guesses):
 
 
 def test_probability_split_over_pixels_is_one_emitter():
-    found = detect(output_with((3, 3, 0.45, 4.0, 3.2), (3, 4, 0.45, 4.0, 3.2), (2, 4, 0.05, 4.0, 3.2)), SCALES, (8, 8))
+    found = detect(
+        output_with((3, 3, 0.45, 4.0, 3.2), (3, 4, 0.45, 4.0, 3.2), (2, 4, 0.05, 4.0, 3.2)),
+        Thresholds(),
+        SCALES,
+        (8, 8),
+    )
     assert found.xyz.tolist() == [pytest.approx([400, 320, 0])]
     assert found.probability.item() == pytest.approx(0.95, abs=1e-3)
     assert found.photons.item() == pytest.approx(4000)
@@ -64,7 +91,9 @@ def test_probability_split_over_pixels_is_one_emitter():
 
 
 def test_neighbouring_pixels_that_disagree_are_two_emitters():
-    found = detect(output_with((3, 3, 0.9, 3.1, 3.5), (3, 4, 0.8, 4.9, 3.5), (6, 1, 0.3, 1.5, 6.5)), SCALES, (8, 8))
+    found = detect(
+        output_with((3, 3, 0.9, 3.1, 3.5), (3, 4, 0.8, 4.9, 3.5), (6, 1, 0.3, 1.5, 6.5)), Thresholds(), SCALES, (8, 8)
+    )
     assert found.xyz[:, 0].tolist() == pytest.approx([310, 490])
 
 

@@ -55,7 +55,7 @@ def test_training_repeats_with_a_seed(lab):
 
 def test_training_keeps_to_a_budget_of_minutes(lab, monkeypatch):
     ticks = iter(range(0, 10**6, 10))
-    monkeypatch.setattr("napari_oriencode.training.train.monotonic", lambda: next(ticks))
+    monkeypatch.setattr("napari_oriencode.training.schedule.monotonic", lambda: next(ticks))
     assert api.train(lab.movie, lab.psf, lab.camera, minutes=1).steps == 5
 
 
@@ -183,7 +183,7 @@ def test_a_2d_psf_gives_a_table_without_z(tmp_path):
     light, truth = optics.blinking(spot=lambda x, y, z, shape: optics.round_spot(x, y, z / 2, shape))
     tifffile.imwrite(tmp_path / "movie.tif", optics.expose(light))
     tifffile.imwrite(tmp_path / "beads.tif", optics.expose(optics.bead_light(optics.BEADS, spot=optics.round_spot)))
-    api.run(tmp_path / "movie.tif", tmp_path / "beads.tif", optics.EMCCD, tmp_path / "a.csv", z_step_nm=25, steps=250)
+    api.run(tmp_path / "movie.tif", tmp_path / "beads.tif", optics.EMCCD, tmp_path / "a.csv", z_step_nm=25, steps=100)
     table = pd.read_csv(tmp_path / "a.csv")
     assert not {"z [nm]", "uncertainty_z [nm]", "sigma1 [nm]"} & set(table)
     assert table["sigma [nm]"][0] == pytest.approx(131, abs=5)

@@ -21,7 +21,7 @@ def test_the_challenges_microtubules(public_data):
     folder = public_data / "challenge"
     movie, camera = folder / "MT0.N1.LD-astigmatic", folder / "camera.toml"
     psf = api.calibrate(folder / "beads-astigmatic", camera, z_step_nm=-10).psf
-    table = api.localize(movie, api.train(movie, psf, camera, steps=1500))
+    table = api.localize(movie, api.train(movie, psf, camera, steps=400))
 
     truth = pd.read_csv(folder / "MT0.N1.LD-truth.csv", header=0, names=["id", "frame", *XYZ, "photons"])
     truth = truth[(truth.photons >= 1500) & (truth["z [nm]"].abs() <= 500)]

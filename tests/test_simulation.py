@@ -2,10 +2,13 @@ import numpy as np
 import optics
 import pytest
 import torch
-from optics import CPU, EMCCD
+from optics import EMCCD
+from scipy.spatial import KDTree
 
+from napari_oriencode.psf.aberrations import Aberrations
 from napari_oriencode.simulation.depth import Depth
 from napari_oriencode.simulation.emitters import blink, draw_bursts
+from napari_oriencode.simulation.glow import glow_pattern
 from napari_oriencode.simulation.ranges import Ranges
 from napari_oriencode.simulation.simulator import Simulator
 
@@ -32,21 +35,48 @@ def test_haze_lies_beyond_the_targets_on_both_sides(psf):
     assert (far.xyz[:, 2].min(), far.xyz[:, 2].max()) == pytest.approx((-1500, 1500), abs=30)
 
 
-def test_frames_are_the_targets_and_the_background_under_camera_noise(psf):
-    batch = Simulator(psf, EMCCD, Depth.of(psf, 500), context=3, seed=0, device=CPU).batch(RANGES, 2, 8, 30)
+def simulated(psf, context=5, movies=2):
+    exact = Aberrations(psf, psf.coefficients[None] * 0)
+    simulator = Simulator(exact, EMCCD, Depth.of(psf, 500), context, np.random.default_rng(0), optics.CPU)
+    return simulator.batch(RANGES, movies, 8, 30)
+
+
+def test_frames_are_the_targets_the_background_and_a_few_flawed_pixels(psf):
+    batch = simulated(psf, movies=20)
     expected = batch.background.flatten(0, 1).numpy().copy()
     for frame, xyz, photons in zip(batch.frame, batch.xyz.numpy(), batch.photons.numpy(), strict=True):
         expected[frame] += photons * optics.spot(*xyz, (30, 30))
-    noise = (batch.frames.flatten(0, 1) - torch.tensor(expected)) / EMCCD.variance(torch.tensor(expected)).sqrt()
-    assert len(batch.frame) > 50
-    assert noise.mean() == pytest.approx(0, abs=0.03)
-    assert noise.std() == pytest.approx(1, abs=0.03)
+    flawed = (batch.light.flatten(0, 1) / torch.tensor(expected) - 1).abs() > 0.03
+    assert len(batch.frame) > 500
+    assert 0 < flawed.float().mean() < 0.001
 
 
 def test_frames_of_context_tighten_the_bound(psf):
-    alone, pooled = (
-        Simulator(psf, EMCCD, Depth.of(psf, 500), context, seed=0, device=CPU).batch(RANGES, 2, 8, 30).crlb_nm
-        for context in (0, 3)
-    )
+    alone, pooled = (simulated(psf, context).crlb_nm for context in (0, 3))
     assert (pooled <= alone * 1.001).all()
     assert (pooled / alone).median() < 0.75
+
+
+def drawn(psf, **roughness):
+    rng, ranges = np.random.default_rng(0), RANGES.model_copy(update=roughness)
+    return [draw_bursts(rng, ranges, Depth.of(psf, 500), 16, 5000, 350) for _ in range(60)]
+
+
+def test_structures_crowd_emitters_but_favour_no_height(psf):
+    tidy, crowded = ([near.xyz for near, _ in drawn(psf, crowding=share)] for share in (0, 1))
+    apart = [np.median([KDTree(xyz).query(xyz, 2)[0][:, 1].mean() for xyz in movies]) for movies in (tidy, crowded)]
+    assert apart[1] < 0.7 * apart[0]
+    assert np.vstack(crowded)[:, 2].std() == pytest.approx(650 / 3**0.5, rel=0.12)
+
+
+def test_fiducials_shine_brightly_in_every_frame(psf):
+    photons = np.hstack([near.photons for near, _ in drawn(psf, fiducials_per_um2=0.1, density_per_um2=0.2)])
+    steady = photons[:, (photons > 0).all(0)]
+    assert steady.shape[1] / 60 / 5.6**2 == pytest.approx(0.1, rel=0.3)
+    assert np.median(steady) > 1.5 * RANGES.photons
+
+
+def test_the_background_is_as_blotchy_as_asked():
+    rng, rough = np.random.default_rng(0), RANGES.model_copy(update={"blotchiness": 0.4})
+    spreads = [[np.log(glow_pattern(rng, r, 4, 32, 100)).std() for _ in range(30)] for r in (RANGES, rough)]
+    assert np.median(spreads[0]) < 0.2 < 0.33 < np.median(spreads[1]) < 0.5

@@ -17,6 +17,13 @@ def test_a_psf_of_format_1():
     np.testing.assert_allclose(drawn, optics.spot(730, 680, 220, (15, 15)), atol=5e-4)
 
 
+def test_a_model_of_format_1_trains_on_and_is_saved_in_todays_format(tmp_path, lab):
+    old = api.load_model(STORED / "format-1.model")
+    api.train(lab.movie, start=old, camera=lab.camera, steps=2, output=tmp_path / "new.model")
+    new = api.load_model(tmp_path / "new.model")
+    assert (new.steps, new.network.architecture) == (old.steps + 2, old.network.architecture)
+
+
 def test_a_model_of_format_1(tmp_path):
     light, truth = optics.blinking(seed=3)
     tifffile.imwrite(tmp_path / "movie.tif", optics.expose(light))

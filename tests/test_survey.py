@@ -2,6 +2,7 @@ import numpy as np
 import optics
 import pytest
 from optics import CMOS, EMCCD, blinking, expose
+from scipy.ndimage import gaussian_filter
 
 from napari_oriencode.camera_settings import CameraSettings
 from napari_oriencode.errors import InputError
@@ -10,6 +11,7 @@ from napari_oriencode.simulation.depth import Depth
 from napari_oriencode.survey.camera import complete_camera, contradiction
 from napari_oriencode.survey.look import look_at
 from napari_oriencode.survey.noise import measure_noise
+from napari_oriencode.survey.roughness import crowding
 
 
 def looked_at(light, psf):
@@ -32,6 +34,28 @@ def test_the_survey_measures_the_sample(psf, photons, background, on_time):
 
 def test_the_survey_measures_haze_and_errs_towards_more(psf):
     assert 0.9 < surveyed(psf, lit=4, haze=60).haze_per_um2 / (60 / 6.4**2) < 1.7
+
+
+def test_a_tidy_sample_is_surveyed_as_tidy(psf):
+    ranges = surveyed(psf, lit=4)
+    assert max(ranges.flicker, ranges.blotchiness, ranges.fiducials_per_um2) < 0.06
+    assert max(ranges.crowding, ranges.companions) < 0.25
+
+
+def test_the_survey_measures_blotches_flicker_and_fiducials(psf):
+    rng = np.random.default_rng(0)
+    field = gaussian_filter(rng.normal(size=(64, 64)), 3)
+    light = blinking(200, (64, 64), background=0, on_time=4)[0] * rng.lognormal(0, 0.25, (200, 1, 1))
+    light += 40 * np.exp(0.3 * field / field.std()) + 15_000 * optics.spot(2000, 4100, -200, (64, 64))
+    ranges = looked_at(light, psf).impression.ranges
+    assert ranges.blotchiness == pytest.approx(0.3, rel=0.4)
+    assert ranges.fiducials_per_um2 == pytest.approx(1 / 6.4**2, rel=0.4)
+    assert 0.1 < ranges.flicker < 0.3
+
+
+def test_the_survey_tells_a_filament_from_a_random_scatter():
+    xy = np.random.default_rng(0).uniform(0, 20_000, (800, 2))
+    assert crowding([xy]) < 0.1 < 0.9 < crowding([xy * [1, 0.001]])
 
 
 def test_a_double_helix_is_surveyed_as_one_spot():

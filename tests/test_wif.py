@@ -262,7 +262,7 @@ def test_the_width_is_measured_from_the_movie(sigma_nm, lit):
 def test_2d_needs_no_beads(tmp_path):
     light, truth = optics.blinking(spot=flat(120))
     tifffile.imwrite(movie := tmp_path / "movie.tif", optics.expose(light))
-    api.run(movie, None, optics.EMCCD, tmp_path / "a.csv", steps=250)
+    api.run(movie, None, optics.EMCCD, tmp_path / "a.csv", steps=100)
     table, bright = pd.read_csv(tmp_path / "a.csv"), truth[truth.photons > 2000].assign(**{Z: 0})
     assert Z not in table
     assert len(optics.matched(table.assign(**{Z: 0}), bright)[0]) > 0.85 * len(bright)

@@ -6,11 +6,13 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
+from threading import Event
 from typing import Annotated, Any, TypeVar
 
 from cyclopts import App, CycloptsError, Parameter
@@ -63,6 +65,7 @@ _BEADS_HELP = f"Bead z-stacks to pool, each {_STACK_HELP}; or SMAP's _3dcal.mat.
 Table = Annotated[Path, Parameter(help="From ThunderSTORM, Picasso, SMAP, DECODE, ZOLA-3D or rapidSTORM.")]
 Output = Annotated[Path, Parameter(alias="-o", help="Where to write the result.")]
 Psf = Annotated[Path | None, Parameter(help="From `calibrate`, or SMAP's _3dcal.mat. Without it the job is 2D.")]
+Start = Annotated[Path | None, Parameter(help="A model to train further. Without --psf, its PSF is used.")]
 NoWif = Annotated[bool, Parameter(help="Leave out the wif and log_likelihood_ratio columns, which is faster.")]
 Device = Annotated[str, Parameter(help=DEVICE_HELP)]
 Unchecked = Annotated[bool, Parameter(help=UNCHECKED_HELP)]
@@ -89,6 +92,24 @@ def _watch(job: Job[_T]) -> _T:
                 print(progress.note, flush=True)
 
         return finish(job, report)
+
+
+@contextmanager
+def _stopping() -> Iterator[Event]:
+    """The first Ctrl-C, or a cluster's time limit, sets the event. The next one interrupts as usual."""
+    stop = Event()
+
+    def ask(*_: object) -> None:
+        if stop.is_set():
+            raise KeyboardInterrupt
+        stop.set()
+
+    usual = {number: signal.signal(number, ask) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield stop
+    finally:
+        for number, handler in usual.items():
+            signal.signal(number, handler)
 
 
 def _why_no_window() -> str | None:
@@ -177,19 +198,21 @@ def train(
     *,
     output: Output,
     psf: Psf = None,
+    start: Start = None,
     camera: Camera = _CAMERA,
     training: Training = _TRAINING,
     part: Part = EVERYTHING,
     unchecked: Unchecked = False,
     device: Device = "auto",
 ) -> None:
-    """Train a network for movies like this one."""
+    """Train a network for movies like this one. Ctrl-C stops early and keeps the model; a second one discards it."""
     from napari_oriencode.pipeline.training import train
 
-    known = camera.settings(output)
-    _watch(
-        train(movie, psf, known, selection=part, output=output, check=not unchecked, device=device, **dict(training))
-    )
+    options: dict[str, Any] = {"start": start, "selection": part, "check": not unchecked, "device": device}
+    with _stopping() as stop:
+        _watch(train(movie, psf, camera.settings(output), output=output, stop=stop, **options, **dict(training)))
+    if stop.is_set():
+        raise KeyboardInterrupt
 
 
 @app.command

@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from threading import Event
 from typing import Any
 
 import pandas as pd
@@ -110,7 +111,7 @@ class Dock(QWidget):
         return step
 
     def _network_step(self) -> Step:
-        step, self.device = Step("3  Network", "Training time, z range, device"), QComboBox()
+        step, self.device = Step("3  Network", "Training time, z range, moving molecules, device"), QComboBox()
         self.training = SettingsForm(TrainingSettings, step)
         self.training.on_change(self._refresh)
         self.device.addItems(["auto", *device_names()])
@@ -121,6 +122,7 @@ class Dock(QWidget):
         )
         buttons = self._buttons(
             ("Train", "Train a network on frames simulated to look like the movie", self._train),
+            ("Train on", "Train the present model further, on this movie", lambda: self._train(self.model.get())),
             ("Load model…", "Use a network trained earlier; it needs no beads", self._load_model),
             ("Save model…", "Keep this one", lambda: self._save(save_model, self.model.get(), "model", ".model")),
         )
@@ -182,7 +184,9 @@ class Dock(QWidget):
         for outcome in self.psf, self.model, self.table:
             outcome.refresh()
 
-    def _start(self, job: Job[Any], outcome: Outcome[Any], summarise: Callable[[Any], str] = str) -> None:
+    def _start(
+        self, job: Job[Any], outcome: Outcome[Any], summarise: Callable[[Any], str] = str, stop: Event | None = None
+    ) -> None:
         made_from = outcome.inputs()
 
         def then(result: object) -> None:
@@ -192,7 +196,7 @@ class Dock(QWidget):
             if self._queue:
                 self._attempt(*self._queue)
 
-        self.jobs.start(job, then)
+        self.jobs.start(job, then, stop)
 
     def _scroll_on(self) -> None:
         """Once there is a PSF, what is left to do lies at the foot of the dock."""
@@ -218,9 +222,10 @@ class Dock(QWidget):
         psf = self.psf.get().psf if self.psf.value or self.beads.text else None
         return self.data.movie.read(), psf, self.data.camera()
 
-    def _train(self) -> None:
-        options = self.data.options() | dict(self.training.read())
-        self._start(training.train(*self._inputs(), device=self.device.currentText(), **options), self.model)
+    def _train(self, start: Model | None = None) -> None:
+        stop, options = Event(), self.data.options() | dict(self.training.read())
+        job = training.train(*self._inputs(), start=start, stop=stop, device=self.device.currentText(), **options)
+        self._start(job, self.model, stop=stop)
 
     def _localize(self) -> None:
         movie, model, camera = self.data.movie.read(), self.model.get(), self.data.camera()

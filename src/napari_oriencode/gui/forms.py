@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Mapping
 from typing import Generic, TypeVar
 
-from magicgui.widgets import LineEdit
+from magicgui.widgets import CheckBox, LineEdit
 from pydantic import ValidationError
 from qtpy.QtCore import Signal  # type: ignore[attr-defined]
 from qtpy.QtWidgets import QComboBox, QFileDialog, QHBoxLayout, QLineEdit, QPushButton, QWidget
@@ -23,8 +23,14 @@ class SettingsForm(Generic[_S]):
     def __init__(self, kind: type[_S], step: Step, prominent: Collection[str] = (), title: str = "{}") -> None:
         self._kind = kind
         self.fields: dict[str, LineEdit] = {}
+        self.switches: dict[str, CheckBox] = {}
         for name, field in kind.model_fields.items():
             if not field.title:
+                continue
+            form = step.form if name in prominent else step.more
+            if field.annotation is bool:
+                self.switches[name] = CheckBox(text=field.title, tooltip=field.description)
+                form.addRow(self.switches[name].native)
                 continue
             self.fields[name] = edit = LineEdit(name=name, label=title.format(field.title), tooltip=field.description)
             widget = edit.native
@@ -32,7 +38,7 @@ class SettingsForm(Generic[_S]):
                 widget = QComboBox()
                 widget.addItems(["", *field.examples])
                 widget.setLineEdit(edit.native)
-            (step.form if name in prominent else step.more).addRow(edit.label, widget)
+            form.addRow(edit.label, widget)
         self.suggest({})
 
     def suggest(self, found: Mapping[str, object]) -> None:
@@ -44,6 +50,8 @@ class SettingsForm(Generic[_S]):
     def on_change(self, react: Callable[[], object]) -> None:
         for edit in self.fields.values():
             edit.native.textChanged.connect(react)
+        for switch in self.switches.values():
+            switch.native.toggled.connect(react)
 
     def on_entry(self, react: Callable[[], object]) -> None:
         for edit in self.fields.values():
@@ -51,7 +59,8 @@ class SettingsForm(Generic[_S]):
 
     @property
     def typed(self) -> dict[str, str]:
-        return {name: edit.value.strip() for name, edit in self.fields.items() if edit.value.strip()}
+        ticked = {name: "true" for name, switch in self.switches.items() if switch.value}
+        return {name: edit.value.strip() for name, edit in self.fields.items() if edit.value.strip()} | ticked
 
     def read(self) -> _S:
         try:
@@ -64,6 +73,8 @@ class SettingsForm(Generic[_S]):
         for name, edit in self.fields.items():
             value = getattr(settings, name)
             edit.value = "" if value == self._kind.model_fields[name].default else _shown(value)
+        for name, switch in self.switches.items():
+            switch.value = getattr(settings, name)
 
 
 def _shown(value: object) -> str:

@@ -1,6 +1,7 @@
 """One job at a time in a worker thread, with its progress, time left and a Cancel button."""
 
 from collections.abc import Callable
+from threading import Event
 from typing import Any
 
 from napari.qt.threading import create_worker
@@ -29,17 +30,23 @@ class JobPanel(QWidget):
         super().__init__()
         self.status, self.note = text_label(), text_label()
         self.bar, self.cancel_button = QProgressBar(), QPushButton("Cancel")
+        self.stop_button = QPushButton("Stop and keep")
+        self.stop_button.setToolTip("End training now, and use the network as far as it has come")
+        self.stop_button.clicked.connect(lambda: self._stop.set() if self._stop else None)
+        self.stop_button.hide()
         self.bar.setRange(0, _BAR_STEPS)
         self.bar.setTextVisible(False)
         self.cancel_button.setEnabled(False)
         self.cancel_button.clicked.connect(self.cancel)
         layout = QGridLayout(self)
-        layout.addWidget(self.note, 0, 0, 1, 2)
-        layout.addWidget(self.status, 1, 0, 1, 2)
+        layout.addWidget(self.note, 0, 0, 1, 3)
+        layout.addWidget(self.status, 1, 0, 1, 3)
         layout.addWidget(self.bar, 2, 0)
-        layout.addWidget(self.cancel_button, 2, 1)
+        layout.addWidget(self.stop_button, 2, 1)
+        layout.addWidget(self.cancel_button, 2, 2)
         self.notes: list[str] = []
         self._worker: Any = None
+        self._stop: Event | None = None
         self._outcome: tuple[Any, Exception | None] | None = None
         self._countdown = Countdown()
 
@@ -47,9 +54,9 @@ class JobPanel(QWidget):
     def busy(self) -> bool:
         return self._worker is not None
 
-    def start(self, job: Job[Any], then: Callable[[Any], object]) -> None:
-        """`then` gets the result on the GUI thread, unless the job fails or is cancelled."""
-        self._job, self._then = _guarded(job), then
+    def start(self, job: Job[Any], then: Callable[[Any], object], stop: Event | None = None) -> None:
+        """`then` gets the result on the GUI thread, unless the job fails or is cancelled. `stop` ends it early."""
+        self._job, self._then, self._stop = _guarded(job), then, stop
         self._outcome, self._countdown = None, Countdown()
 
         def work() -> Job[object]:
@@ -78,6 +85,7 @@ class JobPanel(QWidget):
     def _announce(self) -> None:
         self.bar.setValue(0)
         self.cancel_button.setEnabled(self.busy)
+        self.stop_button.setVisible(self.busy and self._stop is not None)
         self.busy_changed.emit(self.busy)
 
     def _advance(self, progress: Progress) -> None:

@@ -16,7 +16,7 @@ from napari_oriencode.io.atomic import replacing
 from napari_oriencode.psf.spline import PSF
 from napari_oriencode.settings import Settings
 
-FORMAT_VERSION = 1
+FORMAT_VERSIONS = {"PSF": 1, "model": 2}
 _KEY = "napari-oriencode"
 
 
@@ -30,7 +30,7 @@ class _Knots(Settings):
 def write(path: Path, kind: str, psf: PSF, tensors: dict[str, Tensor], facts: dict[str, Any]) -> None:
     """Every file holds a PSF; a model adds its own `tensors` and `facts`."""
     knots = {name: getattr(psf, name) for name in _Knots.model_fields}
-    description = json.dumps({"kind": kind, "format_version": FORMAT_VERSION, "psf": knots, **facts})
+    description = json.dumps({"kind": kind, "format_version": FORMAT_VERSIONS[kind], "psf": knots, **facts})
     packed = {name: tensor.detach().cpu().contiguous() for name, tensor in {"psf": psf.coefficients, **tensors}.items()}
     with replacing(path) as temporary:
         temporary.write_bytes(safetensors.torch.save(packed, {_KEY: description}))
@@ -46,7 +46,7 @@ def reading(path: Path, kind: str) -> Iterator[tuple[PSF, dict[str, Tensor], dic
             facts = json.loads((file.metadata() or {})[_KEY])
             if facts["kind"] != kind:
                 raise InputError(f"{path} holds a {facts['kind']}, where a {kind} is needed.")
-            if facts["format_version"] > FORMAT_VERSION:
+            if facts["format_version"] > FORMAT_VERSIONS[kind]:
                 raise InputError(f"{path} was written by a newer napari-oriencode. Update this one to open it.")
             # Copied, so that the file is not held open and can be replaced.
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118

@@ -2,11 +2,16 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+
+from torch import Tensor
 
 from napari_oriencode.camera import Camera
 from napari_oriencode.io import store
+from napari_oriencode.network.architecture import Architecture
 from napari_oriencode.network.channels import Scales
-from napari_oriencode.network.network import Architecture, Network
+from napari_oriencode.network.network import Network
+from napari_oriencode.network.suppression import Thresholds
 from napari_oriencode.psf.spline import PSF
 from napari_oriencode.simulation.depth import Depth
 from napari_oriencode.simulation.ranges import Ranges
@@ -55,10 +60,22 @@ def save_model(model: Model, path: str | Path) -> None:
     store.write(Path(path), "model", model.psf, model.network.state_dict(), model.facts())
 
 
+def _network(architecture: dict[str, Any], weights: dict[str, Tensor]) -> Network:
+    network = Network(Architecture(**architecture))
+    network.load_state_dict(weights)
+    return network
+
+
+def _network_of_format_1(architecture: dict[str, Any], weights: dict[str, Tensor]) -> Network:
+    """It mixes frames only early, has no gated blocks, and detects with the untrained, fixed thresholds."""
+    absent = dict.fromkeys(("coarse_context", "late_context", "fine_gates", "coarse_gates"), 0)
+    absent["early_context"] = architecture.pop("context")
+    return _network(architecture | absent, weights | Thresholds().state_dict(prefix="thresholds."))
+
+
 def load_model(path: str | Path) -> Model:
     with store.reading(Path(path), "model") as (psf, weights, facts):
-        network = Network(Architecture(**facts["architecture"]))
-        network.load_state_dict(weights)
+        network = (_network_of_format_1 if facts["format_version"] == 1 else _network)(facts["architecture"], weights)
         camera, scales, ranges = (
             Camera(**facts["camera"]),
             Scales(**facts["scales"]),

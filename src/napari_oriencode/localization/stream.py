@@ -15,9 +15,12 @@ from napari_oriencode.device import mixed_precision
 from napari_oriencode.frames import Frames
 from napari_oriencode.localization.bursts import BurstPool
 from napari_oriencode.localization.model import Model
+from napari_oriencode.network.architecture import STRIDE_PX
 from napari_oriencode.network.channels import BACKGROUND, as_image
-from napari_oriencode.network.detection import MERGE_RADIUS_PX, Detections, detect
-from napari_oriencode.network.network import STRIDE_PX, Network
+from napari_oriencode.network.detection import Detections, detect
+from napari_oriencode.network.network import Network
+from napari_oriencode.network.suppression import RADIUS_PX
+from napari_oriencode.network.timeline import Timeline
 from napari_oriencode.progress import Job, Progress
 
 STAGE = "Localizing"
@@ -33,8 +36,8 @@ class Sizes(NamedTuple):
     @classmethod
     def suiting(cls, device: torch.device, frame_pixels: int) -> "Sizes":
         # A CPU is fastest when one pass stays in its cache, a GPU when it has much to do at once.
-        pass_pixels = 2**17 if device.type == "cpu" else 2**22
-        return cls(max(min(2**22 // frame_pixels, 1024), 16), 512, pass_pixels)
+        pass_pixels = 2**18 if device.type == "cpu" else 2**22
+        return cls(max(min(2**23 // frame_pixels, 1024), 20), 512, pass_pixels)
 
 
 class _Span(NamedTuple):
@@ -75,23 +78,26 @@ def chunks(
     sizes = sizes or Sizes.suiting(device, height * width)
     network = copy.deepcopy(model.network).to(device)
     context = network.architecture.context
-    halo = STRIDE_PX * math.ceil((network.architecture.reach_px + MERGE_RADIUS_PX) / STRIDE_PX)
+    halo = STRIDE_PX * math.ceil((network.architecture.reach_px + RADIUS_PX) / STRIDE_PX)
     tiles = list(itertools.product(_tiles(height, sizes.tile_px, halo), _tiles(width, sizes.tile_px, halo)))
     (low, high), pool, waiting = model.depth.reported, BurstPool(frames), torch.empty(0, height, width)
 
     for start in range(0, frames, sizes.chunk_frames):
         stop = min(start + sizes.chunk_frames, frames)
         first, last = max(start - context, 0), min(stop + context, frames)
-        counts, lacking = movie[first:last], (first - start + context, stop + context - last)
-        background, parts = torch.empty(stop - start, height, width), []
+        counts, background, parts = movie[first:last], torch.empty(stop - start, height, width), []
         for index, (rows, columns) in enumerate(tiles):
-            tile = counts[:, rows.shown, columns.shown]
-            for done, output in _run_tile(tile, lacking, network, model, camera, sizes):
-                yield Progress(STAGE, (start + (stop - start) * index / len(tiles) + done / len(tiles)) / frames)
-                if output:
-                    found, glow = output
-                    background[done - len(glow) : done, rows.own, columns.own] = glow[:, rows.within, columns.within]
-                    parts.append(_placed(found, start + done - len(glow), rows, columns, camera.pixel_size_nm))
+            # Near the movie's ends the network also answers for frames of context, which belong to other chunks.
+            at, tile = first and start, counts[:, rows.shown, columns.shown]
+            for found, glow in _run_tile(tile, (first == 0, last == frames), network, model, camera, sizes):
+                own = slice(max(at, start), min(at + len(glow), stop))
+                if own.start < own.stop:
+                    inside = glow[own.start - at : own.stop - at, rows.within, columns.within]
+                    background[own.start - start : own.stop - start, rows.own, columns.own] = inside
+                    parts.append(_placed(found._replace(frame=found.frame + at), own, rows, columns, camera))
+                at += len(glow)
+                done = (index + min(max(at - start, 0) / (stop - start), 1)) / len(tiles)
+                yield Progress(STAGE, (start + (stop - start) * done) / frames)
         found = Detections.joined(parts)
         found = found.only(((found.frame * height + found.pixel[:, 1]) * width + found.pixel[:, 0]).argsort())
         # The pool keeps a chunk's last frame until it has seen the next.
@@ -114,35 +120,27 @@ def find_emitters(
     return Detections.joined(parts)
 
 
-def _placed(found: Detections, first_frame: int, rows: _Span, columns: _Span, pixel_size_nm: float) -> Detections:
-    """The emitters that a tile answers for, in the whole movie's coordinates."""
-    corner, keep = torch.tensor([columns.shown.start, rows.shown.start, 0]), torch.ones_like(found.frame).bool()
+def _placed(found: Detections, frames: slice, rows: _Span, columns: _Span, camera: Camera) -> Detections:
+    """The emitters that a tile answers for, in the whole frame's coordinates."""
+    corner = torch.tensor([columns.shown.start, rows.shown.start, 0])
+    keep = (found.frame >= frames.start) & (found.frame < frames.stop)
     for at, span in zip(found.pixel.T, (columns, rows), strict=True):
         keep &= (at >= span.within.start) & (at < span.within.stop)
-    pixel, xyz = found.pixel + corner[:2], found.xyz + corner * pixel_size_nm
-    return found._replace(frame=found.frame + first_frame, pixel=pixel, xyz=xyz).only(keep)
+    return found._replace(pixel=found.pixel + corner[:2], xyz=found.xyz + corner * camera.pixel_size_nm).only(keep)
 
 
 def _run_tile(
-    counts: NDArray[Any], lacking: tuple[int, int], network: Network, model: Model, camera: Camera, sizes: Sizes
-) -> Iterator[tuple[int, tuple[Detections, Tensor] | None]]:
-    """Pass by pass, the frames done, and the emitters and background of the latest ones.
-
-    `lacking` counts the frames of context that lie beyond the movie's ends.
-    """
-    device, window = network.head.weight.device, 2 * network.architecture.context
-    per_pass, done = max(sizes.pass_pixels // counts[0].size, 1), 0
-    features: Tensor | None = None
-    for start in range(0, len(counts), per_pass):
-        with torch.no_grad(), mixed_precision(device):
-            new = network.encode(model.scales.scale_light(camera.to_photons(counts[start : start + per_pass], device)))
-            before = new.new_zeros(lacking[0], *new.shape[1:]) if features is None else features
-            after = new.new_zeros(lacking[1] if start + per_pass >= len(counts) else 0, *new.shape[1:])
-            features = torch.cat([before, new, after])
-            raw = network.decode(features[None]) if len(features) > window else None
-        if raw is None:
-            yield done, None
-            continue
-        found = Detections(*(field.cpu() for field in detect(raw, model.scales, counts.shape[1:])))
-        features, done = features[len(raw) :], done + len(raw)
-        yield done, (found, model.scales.light(as_image(raw[..., BACKGROUND], counts.shape[1:])).cpu())
+    counts: NDArray[Any], ends: tuple[bool, bool], network: Network, model: Model, camera: Camera, sizes: Sizes
+) -> Iterator[tuple[Detections, Tensor]]:
+    """Pass by pass, the emitters and background of the next frames. `ends` says which of the movie's are here."""
+    timeline, shape = Timeline(opening=ends[0], closing=False), counts.shape[1:]
+    # The first pass must bring one frame's whole context.
+    least, per_pass = (2 - ends[0]) * network.architecture.context + 1, max(sizes.pass_pixels // counts[0].size, 1)
+    for start, stop in itertools.pairwise([0, *range(max(least, per_pass), len(counts), per_pass), len(counts)]):
+        timeline.closing = ends[1] and stop == len(counts)
+        with torch.no_grad():
+            with mixed_precision(network.device):
+                light = model.scales.scale_light(camera.to_photons(counts[start:stop], network.device))
+                raw = network.read(network(light[None], timeline))
+            found = Detections(*(field.cpu() for field in detect(raw, network.thresholds, model.scales, shape)))
+        yield found, model.scales.light(as_image(raw[..., BACKGROUND], shape)).cpu()

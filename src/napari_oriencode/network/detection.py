@@ -7,13 +7,7 @@ from torch import Tensor
 
 from napari_oriencode.network import channels
 from napari_oriencode.network.channels import Scales
-
-# An emitter's probability spreads over the pixels up to this far apart.
-MERGE_RADIUS_PX = 2
-_LEAST_LOGIT = -2.2
-_LEAST_PROBABILITY = 0.6
-# Two guesses are of one emitter if they differ by less than this, squared and in units of their σ.
-_SAME_EMITTER = 12.0
+from napari_oriencode.network.suppression import LEAST_LOGIT, RADIUS_PX, Thresholds, pool
 
 
 class Detections(NamedTuple):
@@ -35,22 +29,13 @@ class Detections(NamedTuple):
         return cls(*(torch.cat(field) for field in zip(*parts, strict=True)))
 
 
-def detect(raw: Tensor, scales: Scales, shape: tuple[int, ...]) -> Detections:
-    """Pool the pixels that predict the same position, under the most probable of them."""
-    frame, row, column = (channels.as_image(channels.logits(raw), shape) > _LEAST_LOGIT).nonzero().unbind(1)
-    guess = channels.guesses_around(raw, frame, row, column, MERGE_RADIUS_PX, shape)
-    own = guess.logit.shape[1] // 2
-    mean, variance = guess.mean[..., :3], guess.sigma[..., :3].square()
-    same = ((mean - mean[:, own, None]).square() / (variance + variance[:, own, None])).sum(-1) < _SAME_EMITTER
-    logit = guess.logit.where(same, -torch.inf)
-    probability = torch.sigmoid(logit)
-    total = probability.sum(1)
-
-    # A pixel far from the emitter guesses vaguely, and so has little say.
-    weight = probability[..., None] / guess.sigma.square()
-    precision = weight.sum(1)
-    xyz, photons = scales.emitters((weight * guess.mean).sum(1) / precision)
-    sigma = (total[:, None] / precision[:, :3]).sqrt() * scales.units_nm(xyz)
+def detect(raw: Tensor, thresholds: Thresholds, scales: Scales, shape: tuple[int, ...]) -> Detections:
+    """The emitters that pass non-maximum suppression, each pooled from the pixels that predict it."""
+    frame, row, column = (channels.as_image(channels.logits(raw), shape) > LEAST_LOGIT).nonzero().unbind(1)
+    candidates = pool(channels.guesses_around(raw, frame, row, column, RADIUS_PX, shape))
+    passing, sigma = thresholds(candidates)
+    xyz, photons = scales.emitters(candidates.mean)
     background = scales.light(channels.at_pixels(raw, frame, row, column)[:, channels.BACKGROUND])
-    found = Detections(frame, torch.stack([column, row], 1), xyz, sigma, photons, background, total.clamp(max=1))
-    return found.only((logit.argmax(1) == own) & (total > _LEAST_PROBABILITY))
+    pixel, probability = torch.stack([column, row], 1), candidates.total.clamp(max=1)
+    found = Detections(frame, pixel, xyz, sigma * scales.units_nm(xyz), photons, background, probability)
+    return found.only(candidates.highest & (passing > 0.5))

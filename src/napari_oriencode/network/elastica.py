@@ -31,11 +31,13 @@ class DirectionalConv(nn.Module):
 class ElasticaGate(nn.Module):
     """Scales features by a learned mix of the terms of Euler's elastica energy, (α + βκ²)|∇u|."""
 
-    def __init__(self, channels: int, projected: int) -> None:
+    def __init__(self, channels: int, projected: int, directional: bool = True) -> None:
         super().__init__()
         self.project = nn.Conv2d(channels, projected, 1)
-        self.along_x = DirectionalConv(projected, along_y=False)
-        self.along_y = DirectionalConv(projected, along_y=True)
+        self.along_x, self.along_y = (
+            DirectionalConv(projected, along_y) if directional else nn.Conv2d(projected, projected, 3, padding=1)
+            for along_y in (False, True)
+        )
         self.mix = nn.Conv2d(3 * projected, channels, 1)
 
     def terms(self, u: Tensor) -> tuple[Tensor, Tensor]:

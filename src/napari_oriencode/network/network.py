@@ -1,101 +1,127 @@
-"""The trunk: features of each frame, a fusion of neighbouring frames, and a small U-Net."""
+"""The trunk: features of each frame, and a small U-Net that mixes neighbouring frames at every depth.
+
+Features are (movies, frames, rows, columns, channels), at half or a quarter of the frame's resolution.
+"""
+
+from collections.abc import Mapping
 
 import torch
-from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from napari_oriencode.network.architecture import STRIDE_PX, Architecture
 from napari_oriencode.network.channels import CHANNELS
 from napari_oriencode.network.elastica import ElasticaGate
-from napari_oriencode.settings import Settings
+from napari_oriencode.network.suppression import Thresholds
+from napari_oriencode.network.timeline import Timeline
 
-# Tiles that start at multiples of this many pixels see the frame as the whole does.
-STRIDE_PX = 4
 _START_GAINS = {"stem": 2.0, "fusion": 2.0, "second": 0.5, "head": 0.06}
 
 
-class Architecture(Settings):
-    context: int = Field(default=3, ge=0, le=16, description="Frames seen on either side of each frame.")
-    frame_channels: int = Field(default=32, ge=4, le=512)
-    gate_channels: int = Field(default=8, ge=1, le=512)
-    fine_channels: int = Field(default=48, ge=4, le=512)
-    coarse_channels: int = Field(default=64, ge=4, le=512)
-    coarse_blocks: int = Field(default=2, ge=0, le=16)
-
-    @property
-    def reach_px(self) -> int:
-        """No output depends on a pixel further away than this."""
-        # The stem; seven 3 x 3 kernels at half size; the step down and up; the coarse blocks.
-        return 3 + 7 * 2 + 2 + self.coarse_blocks * 2 * 4
+def _in_space(layer: nn.Module, features: Tensor, plus: Tensor | None = None) -> Tensor:
+    changed: Tensor = layer(features.flatten(0, 1).permute(0, 3, 1, 2))
+    if plus is not None:
+        changed += plus.flatten(0, 1).permute(0, 3, 1, 2)
+    return changed.permute(0, 2, 3, 1).unflatten(0, features.shape[:2])
 
 
-class _Residual(nn.Module):
-    def __init__(self, channels: int) -> None:
+def _in_time(layer: nn.Conv2d, features: Tensor, timeline: Timeline) -> Tensor:
+    window = timeline.widened(layer, features, layer.kernel_size[0] // 2)
+    changed: Tensor = layer(window.flatten(2, 3).permute(0, 3, 1, 2))
+    return changed.permute(0, 2, 3, 1).unflatten(2, features.shape[2:4])
+
+
+def _levelled(features: Tensor) -> Tensor:
+    """Each pixel is normalised on its own, so nothing depends on the size of the frame."""
+    return F.layer_norm(features, features.shape[-1:])
+
+
+def _gated(hidden: Tensor) -> Tensor:
+    """One half of the channels times the other. That learns more than a ReLU or a sigmoid gate, and costs less."""
+    return torch.mul(*hidden.chunk(2, -1))
+
+
+class _Spatial(nn.Module):
+    def __init__(self, channels: int, gates: int) -> None:
         super().__init__()
-        self.first = nn.Conv2d(channels, channels, 3, padding=1)
-        self.second = nn.Conv2d(channels, channels, 3, padding=1)
+        self.gated = bool(gates)
+        self.first = nn.Conv2d(channels, 2 * gates or channels, 3, padding=1)
+        self.second = nn.Conv2d(gates or channels, channels, 1 if gates else 3, padding="same")
 
     def forward(self, features: Tensor) -> Tensor:
-        # Each pixel is normalised on its own, so nothing depends on the size of the frame.
-        level = F.layer_norm(features.permute(0, 2, 3, 1), features.shape[1:2]).permute(0, 3, 1, 2)
-        return features + self.second(F.relu_(self.first(level)))
+        hidden = _in_space(self.first, _levelled(features))
+        return _in_space(self.second, _gated(hidden) if self.gated else F.relu(hidden), features)
+
+
+class _Temporal(nn.Module):
+    def __init__(self, channels: int, gates: int, context: int) -> None:
+        super().__init__()
+        self.context = context
+        self.first = nn.Conv2d(channels, 2 * gates, (2 * context + 1, 1))
+        self.second = nn.Conv2d(gates, channels, 1)
+
+    def forward(self, features: Tensor, timeline: Timeline) -> Tensor:
+        hidden = _gated(_in_time(self.first, _levelled(features), timeline))
+        return _in_space(self.second, hidden, timeline.delayed(self, features, self.context))
 
 
 class Network(nn.Module):
-    """Works at half and a quarter of the frame's resolution, channels last.
-
-    Each frame's features are computed once, and shared by every window of frames that holds it.
-    """
+    """Calling it gives the last features; `read` turns those into the 13 channels."""
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
-        self.architecture = architecture
-        frame, fine, coarse = (
-            architecture.frame_channels,
-            architecture.fine_channels,
-            architecture.coarse_channels,
-        )
+        self.architecture = shape = architecture
+        frame, fine, coarse = shape.frame_channels, shape.fine_channels, shape.coarse_channels
         self.stem = nn.Conv2d(4, frame, 3, padding=1)
         self.per_frame = nn.Conv2d(frame, frame, 3, padding=1)
-        self.gate = ElasticaGate(frame, architecture.gate_channels)
-        self.fusion = nn.Conv2d(frame, fine, (2 * architecture.context + 1, 1))
-        self.before = _Residual(fine)
+        self.gate = (
+            ElasticaGate(frame, shape.gate_channels, shape.directional) if shape.gate_channels else nn.Identity()
+        )
+        self.fusion = nn.Conv2d(frame, fine, (2 * shape.early_context + 1, 1))
+        self.before = _Spatial(fine, shape.fine_gates)
         self.down = nn.Conv2d(fine, coarse, 2, stride=2)
-        self.coarse = nn.Sequential(*(_Residual(coarse) for _ in range(architecture.coarse_blocks)))
+        self.coarse = nn.ModuleList(_Spatial(coarse, shape.coarse_gates) for _ in range(shape.coarse_blocks))
+        mixing = shape.coarse_blocks * bool(shape.coarse_gates)
+        self.mixing = nn.ModuleList(_Temporal(coarse, shape.coarse_gates, shape.coarse_context) for _ in range(mixing))
         self.up = nn.ConvTranspose2d(coarse, fine, 2, stride=2)
-        self.after = _Residual(fine)
+        self.after = _Spatial(fine, shape.fine_gates)
+        self.late = _Temporal(fine, shape.fine_gates, shape.late_context) if shape.fine_gates else None
         self.head = nn.Linear(fine, 4 * CHANNELS)
         for name, layer in self.named_modules():
             if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d | nn.Linear) and layer.bias is not None:
                 # With torch's smaller start the deep units die early in training.
                 layer.weight.data *= 3**0.5 * _START_GAINS.get(name.rpartition(".")[2], 1.0)
                 layer.bias.data.zero_()
+        self.thresholds = Thresholds()
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def encode(self, images: Tensor) -> Tensor:
-        """Features (n, rows / 2, columns / 2, channels) of scaled frames (n, rows, columns) of any size."""
-        images = F.pad(images, (0, -images.shape[2] % STRIDE_PX, 0, -images.shape[1] % STRIDE_PX))
-        quads = images.unflatten(2, (-1, 2)).unflatten(1, (-1, 2)).transpose(2, 3).flatten(3)
-        features = self.stem(quads.permute(0, 3, 1, 2))
-        features = self.gate(features + self.per_frame(F.relu(features)))
-        return features.permute(0, 2, 3, 1)
+    @property
+    def device(self) -> torch.device:
+        return self.head.weight.device
 
-    def decode(self, features: Tensor) -> Tensor:
-        """Raw outputs (n, rows / 2, columns / 2, 2, 2, 13) from (movies, frames + 2 context, ...) features.
+    def forward(self, movies: Tensor, timeline: Timeline | None = None) -> Tensor:
+        """Of scaled frames (movies, frames, rows, columns) of any size: whole movies, or a `timeline`'s next pass."""
+        timeline = timeline or Timeline()
+        movies = F.pad(movies, (0, -movies.shape[3] % STRIDE_PX, 0, -movies.shape[2] % STRIDE_PX))
+        own = _in_space(self.stem, movies.unflatten(3, (-1, 2)).unflatten(2, (-1, 2)).transpose(3, 4).flatten(4))
+        own = _in_space(self.gate, _in_space(self.per_frame, F.relu(own), own))
+        fine = self.before(_in_time(self.fusion, own, timeline))
+        coarse = _in_space(self.down, fine)
+        for index, block in enumerate(self.coarse):
+            coarse = self.mixing[index](block(coarse), timeline) if self.mixing else block(coarse)
+        fine = timeline.delayed(self, fine, len(self.mixing) * self.architecture.coarse_context)
+        fine = self.after(_in_space(self.up, coarse, fine))
+        return self.late(fine, timeline) if self.late else fine
 
-        Frames that a movie lacks, at its ends, have features of zero.
-        """
-        size = features.shape[2:4]
-        fused = self.fusion(features.flatten(2, 3).permute(0, 3, 1, 2))
-        fine = self.before(fused.permute(0, 2, 3, 1).flatten(0, 1).unflatten(1, size).permute(0, 3, 1, 2))
-        fine = self.after(fine + self.up(self.coarse(self.down(fine))))
+    def read(self, features: Tensor) -> Tensor:
+        """Raw outputs (all frames, rows / 2, columns / 2, 2, 2, 13)."""
         # In 16 bits, z would come in steps of several nm.
-        with torch.autocast("cuda" if fine.is_cuda else "cpu", enabled=False):
-            raw: Tensor = self.head(fine.permute(0, 2, 3, 1).float())
+        with torch.autocast("cuda" if features.is_cuda else "cpu", enabled=False):
+            raw: Tensor = self.head(features.flatten(0, 1).float())
         return raw.unflatten(-1, (2, 2, CHANNELS))
 
-    def forward(self, movies: Tensor) -> Tensor:
-        """Raw outputs for every frame of whole movies (movies, frames, rows, columns)."""
-        features = self.encode(movies.flatten(0, 1)).unflatten(0, movies.shape[:2])
-        context = self.architecture.context
-        return self.decode(F.pad(features, (0, 0, 0, 0, 0, 0, context, context)))
+    def adopt(self, weights: Mapping[str, Tensor]) -> None:
+        """Take the weights of a network with the same layers, whose context may be longer or shorter."""
+        for name, ours in self.state_dict().items():
+            more = (ours.shape[2] - weights[name].shape[2]) // 2 if ours.ndim == 4 else 0
+            ours.copy_(F.pad(weights[name], (0, 0, more, more)) if more else weights[name])

@@ -1,15 +1,18 @@
 """From a movie and a PSF to a model."""
 
+from pathlib import Path
+from threading import Event
 from typing import Any
 
 from napari_oriencode.camera import Camera
+from napari_oriencode.camera_settings import CameraSettings
 from napari_oriencode.device import choose_device, describe_device
 from napari_oriencode.io.movies.movie import Movie
 from napari_oriencode.io.movies.selection import EVERYTHING, Selection
 from napari_oriencode.io.store import load_psf
-from napari_oriencode.localization.model import Model, save_model
+from napari_oriencode.localization.model import Model, load_model, save_model
 from napari_oriencode.pipeline.calibrating import calibrate, is_smap
-from napari_oriencode.pipeline.cameras import camera_of, with_pixels_of
+from napari_oriencode.pipeline.cameras import camera_for, camera_of, with_pixels_of
 from napari_oriencode.pipeline.files import AnyCamera, File, camera_settings, check_outputs, tell
 from napari_oriencode.progress import Job, Progress
 from napari_oriencode.psf.spline import PSF
@@ -41,19 +44,36 @@ def train(
     camera: AnyCamera = None,
     *,
     selection: Selection = EVERYTHING,
+    start: Model | File | None = None,
+    stop: Event | None = None,
     output: File | None = None,
     check: bool = True,
     device: str = "auto",
     **settings: Any,
 ) -> Job[Model]:
-    """Train a network for movies like this one, in 2D if there is no `psf`. `settings`: see `TrainingSettings`."""
+    """Train a network for movies like this one, in 2D if there is no `psf`. `settings`: see `TrainingSettings`.
+
+    A `start` model is trained further, with its own PSF and camera unless others are given. Setting `stop` ends
+    training early with a usable model, which never replaces an earlier file.
+    """
     chosen, on = TrainingSettings(**settings), choose_device(device)
-    check_outputs([output], [movie, psf, camera])
+    check_outputs([output], [movie, psf, camera, start])
+    earlier = load_model(start) if isinstance(start, File) else start
     with Movie(movie, selection) as frames:
-        psf, used, noise = yield from psf_and_camera(frames, psf, camera, check)
+        if earlier and camera_settings(camera) == CameraSettings():
+            camera, notes = camera_for(earlier, frames, CameraSettings(), check)
+            yield from tell(notes)
+        psf, used, noise = yield from psf_and_camera(frames, psf or (earlier.psf if earlier else None), camera, check)
         yield from tell([describe_device(on)])
-        model = yield from method.train(frames, psf, used, noise, chosen, on)
+        model = yield from method.train(frames, psf, used, noise, chosen, on, earlier, stop)
+    if output and stop and stop.is_set():
+        output = _unused(Path(output))
+        yield Progress("Trained", 1, f"Stopped early. The model so far goes to {output}.")
     if output:
         save_model(model, output)
     yield Progress("Trained", 1, str(model))
     return model
+
+
+def _unused(path: Path) -> Path:
+    return _unused(path.with_stem(f"{path.stem}-stopped")) if path.exists() else path

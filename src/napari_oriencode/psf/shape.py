@@ -34,6 +34,11 @@ def focal_width_nm(psf: PSF) -> float:
     return float(widths_nm(psf, torch.zeros(1, device=psf.device)).mean())
 
 
+def focal_peak(psf: PSF) -> float:
+    """The share of an in-focus emitter's photons that its brightest pixel gets."""
+    return float(images(psf, torch.zeros(1, device=psf.device)).max())
+
+
 def from_middle_nm(images: Tensor, pixel_size_nm: float) -> Tensor:
     return (torch.arange(images.shape[-1], device=images.device) - images.shape[-1] // 2) * pixel_size_nm
 

@@ -67,6 +67,10 @@ class PSF:
         planes = len(self.coefficients)
         return self.z_first_nm + self.z_step_nm, self.z_first_nm + (planes - 2) * self.z_step_nm
 
+    @property
+    def knots_nm(self) -> Tensor:
+        return self.z_first_nm + self.z_step_nm * torch.arange(len(self.coefficients), device=self.device)
+
     def to(self, device: torch.device | str) -> PSF:
         return replace(self, coefficients=self.coefficients.to(device))
 

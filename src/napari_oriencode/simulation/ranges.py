@@ -15,6 +15,11 @@ class Ranges(Settings):
     density_per_um2: float = Field(gt=0, description="In-focus emitters lit in a frame, where emitters are.")
     haze_per_um2: float = Field(ge=0, description="Out-of-focus emitters lit in a frame.")
     on_time_frames: float = Field(gt=0, description="Mean length of a burst.")
+    flicker: float = Field(default=0, ge=0, description="Standard deviation of log photons within a burst.")
+    blotchiness: float = Field(default=0, ge=0, description="That of the log background, at the size of a spot.")
+    crowding: float = Field(default=0, ge=0, le=1, description="0 if emitters lie at random, 1 if on filaments.")
+    companions: float = Field(default=0, ge=0, description="Out-of-focus emitters that blink with each one in focus.")
+    fiducials_per_um2: float = Field(default=0, ge=0, description="Emitters that never go dark.")
 
     @property
     def background(self) -> float:

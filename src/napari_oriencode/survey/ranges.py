@@ -17,6 +17,7 @@ from napari_oriencode.psf.spline import PSF
 from napari_oriencode.simulation.depth import Depth
 from napari_oriencode.simulation.emitters import Array
 from napari_oriencode.simulation.ranges import Ranges
+from napari_oriencode.survey import roughness
 from napari_oriencode.survey.spots import STAGE
 
 LEAST_SPOTS = 5
@@ -25,23 +26,31 @@ NO_MOLECULES = (
     "settings are those it was taken with, and that any beads are from the same microscope."
 )
 _SAME_SPOT_NM = 120.0
+# In a shorter clip, a burst that fills it need not be a fiducial.
+_LONG_CLIP = 20
 _NEIGHBOURHOOD_NM = 1500.0
 _HAZE_SIGMA_NM = 400.0
 # Beyond these, in emitters per µm², the simulation would be slow and the network could learn nothing.
 _MOST_DENSITY, _MOST_HAZE = 6.0, 8.0
+_MOST_COMPANIONS, _MOST_FIDUCIALS = 3.0, 0.1
 
 
 class _Bursts(NamedTuple):
-    """Each burst's length in frames, its photons in a typical frame, and whether it fills the clip."""
+    """Each burst's length in frames, its photons in a typical frame, and whether it fills the clip.
+
+    `steps` are the changes of log photons between frames that a burst fills, and `xy` is where each burst began.
+    """
 
     frames: Array
     photons: Array
     steady: Array
+    steps: Array
+    xy: Array
 
 
 def survey(clips: list[Tensor], spots: list[Spots], psf: PSF, camera: Camera, depth: Depth) -> Job[Ranges]:
     """`clips` are in photons."""
-    backgrounds, flutters, bursts = [], [], []
+    backgrounds, flutters, bursts, blotches, beside = [], [], [], [], []
     for index, (clip, found) in enumerate(zip(clips, spots, strict=True)):
         yield Progress(STAGE, 0.8 + 0.2 * index / len(clips))
         in_frame = F.one_hot(found.frame, len(clip)).T * found.photons
@@ -49,8 +58,10 @@ def survey(clips: list[Tensor], spots: list[Spots], psf: PSF, camera: Camera, de
         backgrounds.append(blur(rest.mean(0), _HAZE_SIGMA_NM / psf.pixel_size_nm).flatten())
         flutters.append(_flutter(rest, camera.variance(clip), psf))
         bursts.append(_link(found, len(clip)))
+        blotches.append(roughness.blotchiness(rest, psf.pixel_size_nm))
+        beside.append(roughness.companions(rest, found, psf, depth))
 
-    frames, photons, steady = (np.concatenate(field) for field in zip(*bursts, strict=True))
+    frames, photons, steady, steps, _ = (np.concatenate(field) for field in zip(*bursts, strict=True))
     # Only a burst of three frames or more has a frame that it surely fills.
     filled = photons[frames >= 3] if (frames >= 3).sum() >= 10 else photons[photons >= np.quantile(photons, 0.3)]
     dim, typical, bright = np.quantile(filled, [0.16, 0.5, 0.84])
@@ -58,6 +69,7 @@ def survey(clips: list[Tensor], spots: list[Spots], psf: PSF, camera: Camera, de
     on_time = max(float(frames[steady == 0].mean() if (steady == 0).any() else frames.mean()) - 0.7, 0.3)
     low, high = np.quantile(torch.cat(backgrounds).cpu().numpy(), [0.02, 0.98]).clip(min=0.1)
     haze = float(np.mean(flutters)) / _flutter_of_haze(psf, depth, float(np.mean(filled**2)), on_time)
+    area_um2 = sum(clip[0].numel() for clip in clips) * (psf.pixel_size_nm / 1000) ** 2
     return Ranges(
         photons=typical,
         photon_spread=min(np.log(bright / dim) / 2, 1.0),
@@ -66,21 +78,27 @@ def survey(clips: list[Tensor], spots: list[Spots], psf: PSF, camera: Camera, de
         density_per_um2=min(_density_per_um2(clips, spots, psf.pixel_size_nm), _MOST_DENSITY),
         haze_per_um2=float(np.clip(haze, 0, _MOST_HAZE)),
         on_time_frames=on_time,
+        flicker=roughness.flicker(steps),
+        blotchiness=float(np.median(blotches)),
+        crowding=roughness.crowding([part.xy for part in bursts]),
+        companions=float(np.clip(torch.cat(beside).mean().item(), 0, _MOST_COMPANIONS)),
+        fiducials_per_um2=min(float(steady.sum()) / area_um2 if len(clips[0]) > _LONG_CLIP else 0, _MOST_FIDUCIALS),
     )
 
 
 def _link(found: Spots, clip_frames: int) -> _Bursts:
     following = nearest_later(found.frame, found.xyz, 1, _SAME_SPOT_NM).tolist()
     count, photons = len(following), found.photons.tolist()
-    chains = []
-    for spot in sorted(set(range(count)) - set(following)):
+    chains, steps, firsts = [], [], sorted(set(range(count)) - set(following))
+    for spot in firsts:
         chain = []
         while spot < count:
             chain.append(photons[spot])
             spot = following[spot]
         chains.append((len(chain), np.median(chain[1:-1]) if len(chain) >= 3 else max(chain)))
+        steps += np.diff(np.log(np.maximum(chain[1:-1], 1))).tolist()
     frames, typical = np.array(chains, float).reshape(-1, 2).T
-    return _Bursts(frames, typical, frames >= 0.8 * clip_frames)
+    return _Bursts(frames, typical, frames >= 0.8 * clip_frames, np.array(steps), found.xyz[firsts, :2].cpu().numpy())
 
 
 def _density_per_um2(clips: list[Tensor], spots: list[Spots], pixel_size_nm: float) -> float:

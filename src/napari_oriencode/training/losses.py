@@ -4,35 +4,70 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from napari_oriencode.network import channels
-from napari_oriencode.network.channels import Scales
+from napari_oriencode.network import channels, suppression
+from napari_oriencode.network.channels import Guess, Scales
+from napari_oriencode.network.suppression import Thresholds
 from napari_oriencode.simulation.simulator import Batch
 
-_ANCHOR_WEIGHT = 0.07
-_BACKGROUND_WEIGHT = 0.015
+_BACKGROUND_WEIGHT = 0.01
+# The supplement's section 2.3: a match lies within these distances.
+_MATCH_NM = 250.0, 250.0, 500.0
+_CANDIDATES_PER_TARGET = 3
+# A normal error lies within one σ this often.
+_WITHIN_SIGMA = 0.683
 
 
 def _log_normal(miss: Tensor, sigma: Tensor) -> Tensor:
     return -(0.5 * (miss / sigma).square() + sigma.log()).sum(-1)
 
 
-def loss(raw: Tensor, batch: Batch, scales: Scales) -> Tensor:
-    """Per thousand pixels: a Poisson point process's likelihood, the CRLB anchor and the background's error."""
-    shape = batch.frames.shape[2:]
-    truth = scales.scale_emitters(batch.xyz, batch.photons)
+def _around_targets(raw: Tensor, batch: Batch, scales: Scales) -> tuple[Guess, Tensor]:
+    """The guesses of the 3 x 3 pixels around each target, and the log density that each gives it."""
+    shape, truth = batch.light.shape[2:], scales.scale_emitters(batch.xyz, batch.photons)
     column, row = truth[:, :2].long().unbind(1)
     guess = channels.guesses_around(
         raw, batch.frame, row.clamp(max=shape[0] - 1), column.clamp(max=shape[1] - 1), 1, shape
     )
-    explained = F.logsigmoid(guess.logit) + _log_normal(truth[:, None] - guess.mean, guess.sigma)
+    return guess, F.logsigmoid(guess.logit) + _log_normal(truth[:, None] - guess.mean, guess.sigma)
+
+
+def localization_loss(raw: Tensor, batch: Batch, scales: Scales) -> Tensor:
+    """Stage 1, per thousand pixels: a Poisson point process's likelihood, and the background's error."""
+    shape = batch.light.shape[2:]
     expected = torch.sigmoid(channels.as_image(channels.logits(raw), shape)).sum()
-    detection = expected - explained.logsumexp(1).sum()
-
-    # The supplement's Eq. (1), on logarithms, with each pixel weighted by its detached responsibility.
-    bound = (batch.crlb_nm / scales.units_nm(truth)).clamp(max=2)
-    anchored = _log_normal(bound.log()[:, None] - guess.sigma[..., :3].log(), guess.width)
-    anchor = -(explained.detach().log_softmax(1) + anchored).logsumexp(1).sum()
-
+    detection = expected - _around_targets(raw, batch, scales)[1].logsumexp(1).sum()
     miss = channels.as_image(raw[..., channels.BACKGROUND], shape) - scales.scale_light(batch.background.flatten(0, 1))
-    background = (miss * scales.contrast).square().sum()
-    return (detection + _ANCHOR_WEIGHT * anchor + _BACKGROUND_WEIGHT * background) * 1000 / batch.frames.numel()
+    return (detection + _BACKGROUND_WEIGHT * (miss * scales.contrast).square().sum()) * 1000 / batch.light.numel()
+
+
+def anchor_loss(raw: Tensor, batch: Batch, scales: Scales) -> Tensor:
+    """Stage 2, per thousand pixels: the supplement's L_B on logarithms, weighted by detached responsibilities."""
+    guess, explained = _around_targets(raw, batch, scales)
+    bound = (batch.crlb_nm / scales.units_nm(raw)).clamp(max=2)
+    anchored = _log_normal(bound.log()[:, None] - guess.sigma[..., :3].log(), guess.width)
+    return -(explained.detach().log_softmax(1) + anchored).logsumexp(1).sum() * 1000 / batch.light.numel()
+
+
+def suppression_loss(raw: Tensor, thresholds: Thresholds, batch: Batch, scales: Scales) -> Tensor:
+    """The soft Jaccard index joined with the RMSE, as in the SMLM challenge's efficiency; and σ's calibration."""
+    shape, targets = batch.light.shape[2:], len(batch.frame)
+    logits = channels.as_image(channels.logits(raw), shape)
+    logit, index = logits.flatten().topk(min(_CANDIDATES_PER_TARGET * targets, logits.numel()))
+    frame, row, column = index // (shape[0] * shape[1]), index // shape[1] % shape[0], index % shape[1]
+    candidates = suppression.pool(channels.guesses_around(raw, frame, row, column, suppression.RADIUS_PX, shape))
+    passing, sigma = thresholds(candidates)
+    kept = passing * suppression.soft_local_maximum(candidates) * (logit > suppression.LEAST_LOGIT)
+
+    xyz, reach = scales.emitters(candidates.mean)[0], raw.new_tensor(_MATCH_NM)
+    apart = torch.cdist(xyz / reach, batch.xyz / reach).where(frame[:, None] == batch.frame, torch.inf)
+    distance, nearest = apart.min(1)
+    matched, miss = kept * (distance < 1), (xyz - batch.xyz[nearest]).abs()
+    hits = raw.new_zeros(targets).index_add(0, nearest, matched).clamp(max=1).sum()
+    missed = 100 * (1 - hits / (targets + kept.sum() - hits))
+    share = matched / matched.sum().clamp(min=1)
+    x, y, z = share @ miss.square()
+    error = ((missed**2 + x + y + 1).sqrt() + (missed**2 + z / 4 + 1).sqrt()) / 2
+
+    # This is least where `_WITHIN_SIGMA` of the errors lie within σ, for every kind of emitter alike.
+    excess = (miss / scales.units_nm(raw) + 1e-4).log() - sigma.log()
+    return error.log() + (share.detach() @ torch.maximum(_WITHIN_SIGMA * excess, (_WITHIN_SIGMA - 1) * excess)).sum()

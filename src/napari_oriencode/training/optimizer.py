@@ -1,4 +1,4 @@
-"""Muon for the convolutions and Adam for the rest.
+"""Muon, the optimizer for the convolutions.
 
 torch's own Muon takes only matrices and always computes in bfloat16, which many CPUs emulate slowly.
 """
@@ -8,14 +8,11 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from napari_oriencode.device import compute_dtype
-from napari_oriencode.network.network import Network
 
 _MOMENTUM = 0.9
-# At the full learning rate, biases drift far enough to switch their units off.
-_ADAM_PACE = 0.4
 
 
 def orthogonalised(matrices: Tensor) -> Tensor:
@@ -50,9 +47,3 @@ class Muon(torch.optim.Optimizer):
             size = 0.2 * max(updates.shape[1:]) ** 0.5
             for kernel, update in zip(kernels, updates.view_as(gradient), strict=True):
                 kernel.sub_(update.permute(0, 3, 1, 2), alpha=group["lr"] * size)
-
-
-def optimizers(network: Network) -> list[torch.optim.Optimizer]:
-    kernels: list[nn.Parameter] = [p for p in network.parameters() if p.ndim == 4]
-    rest = [p for p in network.parameters() if p.ndim != 4]
-    return [Muon(kernels), torch.optim.Adam([{"params": rest, "pace": _ADAM_PACE}], betas=(0.9, 0.99))]

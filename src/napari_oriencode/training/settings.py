@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from napari_oriencode.settings import Settings
 
-DEFAULT_STEPS = 4000
+DEFAULT_STEPS = 2400
 
 
 class TrainingSettings(Settings):
@@ -31,6 +31,21 @@ class TrainingSettings(Settings):
         title="z range (± nm)",
         description="Look for emitters this far from focus, and treat the rest as haze. "
         "If empty, 500 for an astigmatic PSF, the usable range for a longer one, and 200 in 2D.",
+    )
+    single_frames: bool = Field(
+        default=False,
+        title="Single frames",
+        description="Look at each frame alone, for molecules that move. Otherwise the frames around it are used too.",
+    )
+    keep_psf: bool = Field(
+        default=False,
+        title="Keep the beads' PSF",
+        description="Do not correct the PSF for the blur, spherical aberration and coma that the movie shows.",
+    )
+    adversarial: bool = Field(
+        default=False,
+        title="Adversarial training",
+        description="Also train the features, against a critic, to be as they would be without out-of-focus light.",
     )
     seed: int = Field(
         default=0,

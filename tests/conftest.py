@@ -7,6 +7,8 @@ import optics
 import pytest
 import tifffile
 import torch
+from qtpy.QtCore import Qt, QThreadPool
+from qtpy.QtWidgets import QFileDialog
 
 from napari_oriencode import api
 from napari_oriencode.io.camera_file import save_camera
@@ -55,3 +57,46 @@ def lab(tmp_path_factory):
 def model(lab):
     """Trained on the lab's movie, and also saved as `lab.model`."""
     return api.train(lab.movie, lab.psf, lab.camera, steps=250, output=lab.model)
+
+
+@pytest.fixture
+def viewer(make_napari_viewer):
+    return make_napari_viewer(show=True)
+
+
+@pytest.fixture
+def dock(qtbot, viewer):
+    from npe2 import PluginManager
+
+    manager = PluginManager.instance()
+    if "napari-oriencode" not in manager:
+        manager.register(str(Path(__file__).parent.parent / "napari.yaml"))
+    dock = viewer.window.add_plugin_dock_widget("napari-oriencode", "3D localization")[1]
+    qtbot.waitUntil(lambda: bool(dock.forecast.text()), timeout=60_000)
+    yield dock
+    dock.jobs.shut()
+    qtbot.waitUntil(lambda: not QThreadPool.globalInstance().activeThreadCount(), timeout=60_000)
+
+
+@pytest.fixture
+def press(qtbot, dock, monkeypatch):
+    """Click a button, answer its file dialog, and wait for its job."""
+
+    def press(button, answer="", wait=True):
+        for dialog in "getOpenFileName", "getSaveFileName":
+            monkeypatch.setattr(QFileDialog, dialog, lambda *_: (str(answer), ""))
+        monkeypatch.setattr(QFileDialog, "getOpenFileNames", lambda *_: ([str(answer)], ""))
+        qtbot.mouseClick(dock.buttons[button] if isinstance(button, str) else button, Qt.MouseButton.LeftButton)
+        if wait:
+            qtbot.waitUntil(lambda: not dock.jobs.busy, timeout=300_000)
+
+    return press
+
+
+@pytest.fixture
+def localized(dock, press, lab, model):
+    press(dock.data.movie.file_button, lab.movie)
+    press("Load model…", lab.model)
+    press("Localize")
+    assert dock.jobs.status.text() == "Done."
+    return dock.table.outcome.get()

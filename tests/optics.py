@@ -102,3 +102,30 @@ def matched(table, truth):
         i, j = linear_sum_assignment(np.where(near, np.linalg.norm(miss, axis=2), 1e4))
         pairs += [(found.index[a], true.index[b]) for a, b in zip(i, j, strict=True) if near[a, b]]
     return table.loc[[a for a, _ in pairs]], truth.loc[[b for _, b in pairs]]
+
+
+def localized(frames=600, per_frame=12, molecules=None, sigma=(8, 8, 20), shared=0.0, drift=lambda t: 0, seed=0):
+    """A table of bursts on six filaments, with errors of which the frames of a burst have a `shared` part.
+
+    `drift` gives (n, 3) nm for times from 0 to 1. With a number of `molecules`, each blinks again and again.
+    """
+    rng, count = np.random.default_rng(seed), frames * per_frame // 2
+    ends, along = rng.uniform([0, 0, -400], [8000, 8000, 400], (2, 6, 3)), rng.uniform(size=(molecules or count, 1))
+    strand = rng.integers(6, size=len(along))
+    places = ends[0, strand] * along + ends[1, strand] * (1 - along) + rng.normal(0, 15, (len(along), 3))
+    lengths = rng.integers(1, 4, count)
+    burst = np.repeat(np.arange(count), lengths)
+    frame = rng.integers(1, frames - 1, count)[burst] + np.concatenate([np.arange(n) for n in lengths])
+    true = places[rng.integers(molecules, size=count) if molecules else np.arange(count)][burst]
+    errors = shared**0.5 * rng.normal(size=(count, 3))[burst] + (1 - shared) ** 0.5 * rng.normal(size=true.shape)
+    table = pd.DataFrame(true + errors * sigma + drift(frame[:, None] / frames), columns=XYZ)
+    table = table.assign(frame=frame, burst=burst, **{f"true {axis}": true[:, i] for i, axis in enumerate("xyz")})
+    table[["uncertainty_xy [nm]", "uncertainty_z [nm]", "intensity [photon]"]] = float(sigma[0]), float(sigma[2]), 1e3
+    return table.sort_values("frame", kind="stable", ignore_index=True)
+
+
+def with_fiducial(table, at, drift=lambda t: 0, seed=0):
+    frame = np.arange(1, table["frame"].max() + 1)
+    xyz = at + drift(frame[:, None] / len(frame)) + np.random.default_rng(seed).normal(0, 3, (len(frame), 3))
+    bead = pd.DataFrame(xyz, columns=XYZ).assign(frame=frame, burst=-1)
+    return pd.concat([table, bead]).fillna(3.0).sort_values("frame", kind="stable", ignore_index=True)

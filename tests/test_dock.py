@@ -7,44 +7,14 @@ import pandas as pd
 import pytest
 import tifffile
 from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QFileDialog
 
 from napari_oriencode import api, sample
 from napari_oriencode.gui import points_layer
 from napari_oriencode.gui.dialogs import ReportDialog
 from napari_oriencode.pipeline import localizing
 from napari_oriencode.progress import Progress
+from napari_oriencode.table import TITLES
 from napari_oriencode.training.settings import TrainingSettings
-
-
-@pytest.fixture
-def viewer(make_napari_viewer):
-    return make_napari_viewer(show=True)
-
-
-@pytest.fixture
-def dock(viewer):
-    from npe2 import PluginManager
-
-    manager = PluginManager.instance()
-    if "napari-oriencode" not in manager:
-        manager.register(str(Path(__file__).parent.parent / "napari.yaml"))
-    return viewer.window.add_plugin_dock_widget("napari-oriencode", "3D localization")[1]
-
-
-@pytest.fixture
-def press(qtbot, dock, monkeypatch):
-    """Click a button, answer its file dialog, and wait for its job."""
-
-    def press(button, answer="", wait=True):
-        for dialog in "getOpenFileName", "getSaveFileName":
-            monkeypatch.setattr(QFileDialog, dialog, lambda *_: (str(answer), ""))
-        monkeypatch.setattr(QFileDialog, "getOpenFileNames", lambda *_: ([str(answer)], ""))
-        qtbot.mouseClick(dock.buttons[button] if isinstance(button, str) else button, Qt.MouseButton.LeftButton)
-        if wait:
-            qtbot.waitUntil(lambda: not dock.jobs.busy, timeout=300_000)
-
-    return press
 
 
 def test_the_installed_manifest_is_the_top_level_one():
@@ -55,14 +25,14 @@ def test_the_installed_manifest_is_the_top_level_one():
 def test_from_two_tiffs_to_a_csv(qtbot, viewer, dock, press, lab, tmp_path):
     press(dock.data.movie.file_button, lab.movie)
     press("Load camera…", lab.camera)
-    press(dock.beads.file_button, lab.beads)
-    qtbot.keyClicks(dock.calibration.fields["z_step_nm"].native, "25")
+    press(dock.psf.beads.file_button, lab.beads)
+    qtbot.keyClicks(dock.psf.settings.fields["z_step_nm"].native, "25")
     press("Calibrate")
-    assert "4 of 4 beads" in dock.psf.label.text()
+    assert "4 of 4 beads" in dock.psf.outcome.label.text()
     press("Report…")
     assert dock.findChild(ReportDialog).picture.pixmap().width() > 1000
     dock.findChild(ReportDialog).close()
-    qtbot.keyClicks(dock.training.fields["steps"].native, "40")
+    qtbot.keyClicks(dock.network.settings.fields["steps"].native, "40")
     press("Train")
     press("Localize")
     press("Export…", tmp_path / "out.csv")
@@ -79,24 +49,15 @@ def test_from_two_tiffs_to_a_csv(qtbot, viewer, dock, press, lab, tmp_path):
     press("Save model…", tmp_path / "kept.model")
     press("Save PSF…", tmp_path / "kept.psf")
     press("Load PSF…", tmp_path / "kept.psf")
-    assert dock.model.label.text().startswith("Out of date")
+    assert dock.network.outcome.label.text().startswith("Out of date")
     press("Load model…", tmp_path / "kept.model")
-    assert dock.model.get().steps == 40
-
-
-@pytest.fixture
-def localized(dock, press, lab, model):
-    press(dock.data.movie.file_button, lab.movie)
-    press("Load model…", lab.model)
-    press("Localize")
-    assert dock.jobs.status.text() == "Done."
-    return dock.table.get()
+    assert dock.network.outcome.get().steps == 40
 
 
 def test_points_are_coloured_by_the_chosen_column(viewer, dock, localized):
     points = viewer.layers[points_layer.POINTS]
-    for name, (column, _) in points_layer.COLOURINGS.items():
-        dock.view.colouring.setCurrentText(name)
+    for column, name in TITLES.items():
+        dock.display.colouring.setCurrentText(name)
         low, high = points.face_contrast_limits
         assert localized[column].between(low, high).mean() > 0.97
         scaled = np.interp(localized[column], (low, high), (0, 1))
@@ -120,23 +81,23 @@ def test_every_row_is_exported_when_only_some_are_drawn(viewer, press, localized
 
 
 def test_a_changed_setting_marks_the_result_as_out_of_date(dock, localized):
-    assert not dock.table.label.text().startswith("Out of date")
+    assert not dock.table.outcome.label.text().startswith("Out of date")
     dock.data.figures.fields["em_gain"].value = "50"
-    assert dock.table.label.text().startswith("Out of date")
+    assert dock.table.outcome.label.text().startswith("Out of date")
 
 
 def test_cancel_stops_training(qtbot, dock, press, lab):
     press(dock.data.movie.file_button, lab.movie)
     press("Load camera…", lab.camera)
     press("Load PSF…", lab.psf)
-    dock.training.fields["minutes"].value = "60"
+    dock.network.settings.fields["minutes"].value = "60"
     press("Train", wait=False)
     qtbot.waitUntil(
         lambda: dock.jobs.status.text().endswith("left") and "Train" in dock.jobs.status.text(), timeout=60_000
     )
     assert not dock.buttons["Train"].isEnabled()
     press(dock.jobs.cancel_button)
-    assert (dock.jobs.status.text(), dock.model.value) == ("Cancelled.", None)
+    assert (dock.jobs.status.text(), dock.network.outcome.value) == ("Cancelled.", None)
     assert dock.buttons["Train"].isEnabled()
 
 
@@ -144,15 +105,18 @@ def test_training_is_stopped_with_a_model_that_trains_on(qtbot, dock, press, lab
     press(dock.data.movie.file_button, lab.movie)
     press("Load camera…", lab.camera)
     press("Load PSF…", lab.psf)
-    dock.training.fields["minutes"].value, dock.training.switches["single_frames"].value = "60", True
+    dock.network.settings.fields["minutes"].value, dock.network.settings.switches["single_frames"].value = "60", True
     press("Train", wait=False)
     qtbot.waitUntil(lambda: dock.jobs.status.text().startswith("Training"), timeout=60_000)
     press(dock.jobs.stop_button)
-    first = dock.model.get()
+    first = dock.network.outcome.get()
     assert first.network.architecture.context == 0
-    dock.training.fill(TrainingSettings(steps=3))
+    dock.network.settings.fill(TrainingSettings(steps=3))
     press("Train on")
-    assert (dock.model.get().steps, dock.model.get().network.architecture.context) == (first.steps + 3, 5)
+    assert (dock.network.outcome.get().steps, dock.network.outcome.get().network.architecture.context) == (
+        first.steps + 3,
+        5,
+    )
     assert not dock.jobs.stop_button.isVisible()
 
 
@@ -189,7 +153,7 @@ def test_torchs_errors_reach_the_user_as_a_sentence(dock, press, localized, monk
     press("Localize")
     assert sentence in dock.jobs.status.text()
     assert dock.jobs.status.textFormat() == Qt.TextFormat.PlainText
-    assert dock.table.get() is localized
+    assert dock.table.outcome.get() is localized
 
 
 def test_what_is_missing_or_wrong_is_said(dock, press, lab):
@@ -197,7 +161,7 @@ def test_what_is_missing_or_wrong_is_said(dock, press, lab):
     assert dock.jobs.status.text() == "Choose the bead z-stack first."
     press(dock.data.movie.file_button, lab.camera)
     assert "not a TIFF" in dock.jobs.status.text()
-    press(dock.beads.file_button, lab.beads)
+    press(dock.psf.beads.file_button, lab.beads)
     press("Load camera…", lab.camera)
     press("Calibrate")
     assert dock.jobs.status.text().endswith("Give the z step.")
@@ -209,7 +173,7 @@ def test_opening_the_sample_fills_in_the_dock(viewer, dock, press):
     viewer.open_sample("napari-oriencode", "demo")
     assert [layer.name for layer in viewer.layers] == ["demo-beads.tif", "demo-movie.tif"]
     press("Calibrate")
-    assert "5 of 6 beads" in dock.psf.label.text()
+    assert "5 of 6 beads" in dock.psf.outcome.label.text()
 
 
 def test_the_demo_presses_every_button(qtbot, viewer, dock, tmp_path):
@@ -226,7 +190,7 @@ def test_a_camera_is_remembered_and_its_media_correct_z(dock, press, localized):
     dock.data.preset.textActivated.emit("iXon")
     assert dock.data.camera().em_gain == 100
     press("Localize")
-    assert dock.table.get()["z [nm]"].std() < 0.8 * localized["z [nm]"].std()
+    assert dock.table.outcome.get()["z [nm]"].std() < 0.8 * localized["z [nm]"].std()
 
 
 def test_a_channel_and_a_region_are_chosen_in_the_dock(viewer, dock, press, tmp_path):
@@ -253,17 +217,6 @@ def test_napari_opens_and_saves_whole_tables(viewer, localized, monkeypatch, tmp
     np.testing.assert_allclose(api.read_table(tmp_path / f"again-{name}")[optics.XYZ], localized[optics.XYZ], atol=0.01)
 
 
-def test_the_wif_threshold_shows_and_counts_what_it_keeps(qtbot, viewer, dock, press, localized, tmp_path):
-    points, kept = viewer.layers[points_layer.POINTS], (localized["wif"] >= 0.5).sum()
-    for value, count in (10, kept), (20, (localized["wif"] >= 1).sum()), (-20, len(localized)), (10, kept):
-        dock.view.threshold.setValue(value)
-        assert f"keeps {count} of {len(localized)}" in dock.view.kept.text()
-        qtbot.waitUntil(lambda count=count: len(points._view_data) == count)
-    assert 0 < kept < len(localized)
-    press("Export…", tmp_path / "all.csv")
-    assert len(pd.read_csv(tmp_path / "all.csv")) == len(localized)
-
-
 def test_the_confidence_map_lies_under_its_points(viewer, press, localized):
     press("Confidence map")
     layer, row = viewer.layers["WIF confidence map"], localized.iloc[7]
@@ -276,20 +229,20 @@ def test_another_programs_table_is_scored_in_the_dock(viewer, dock, press, lab, 
     lab.truth.to_csv(tmp_path / "theirs.csv", index=False)
     press(dock.data.movie.file_button, lab.movie)
     press("Load camera…", lab.camera)
-    press("Score a table…", tmp_path / "theirs.csv")
+    press("Score table…", tmp_path / "theirs.csv")
     assert "Give the 3D PSF" in dock.jobs.status.text()
     press("Load PSF…", lab.psf)
-    press("Score a table…", tmp_path / "theirs.csv")
+    press("Score table…", tmp_path / "theirs.csv")
     assert len(viewer.layers[points_layer.POINTS].data) == len(lab.truth)
-    assert dock.table.get()["wif"].median() > 0.7
+    assert dock.table.outcome.get()["wif"].median() > 0.7
 
 
 def test_beads_that_are_not_calibrated_never_mean_2d(dock, press, lab):
     press(dock.data.movie.file_button, lab.movie)
-    press(dock.beads.file_button, lab.beads)
+    press(dock.psf.beads.file_button, lab.beads)
     press("Train")
     assert dock.jobs.status.text() == "Calibrate or load a PSF first."
     press("Load PSF…", lab.psf)
-    dock.beads.edit.clear()
-    dock.beads.edit.editingFinished.emit()
-    assert dock.psf.value is None
+    dock.psf.beads.edit.clear()
+    dock.psf.beads.edit.editingFinished.emit()
+    assert dock.psf.outcome.value is None

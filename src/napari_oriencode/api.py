@@ -12,7 +12,7 @@ from napari_oriencode.io.store import load_psf, save_psf
 from napari_oriencode.io.tables.files import read_table
 from napari_oriencode.localization.model import load_model, save_model
 from napari_oriencode.optics import Optics
-from napari_oriencode.pipeline import calibrating, localizing, running, scoring, tables, training
+from napari_oriencode.pipeline import analysing, calibrating, localizing, reporting, running, scoring, tables, training
 from napari_oriencode.pipeline.describe import info
 from napari_oriencode.progress import Job, finish
 
@@ -22,7 +22,9 @@ __all__ = [
     "Optics",
     "Selection",
     "calibrate",
+    "compare",
     "convert",
+    "correct_drift",
     "export",
     "info",
     "load_camera",
@@ -30,7 +32,11 @@ __all__ = [
     "load_psf",
     "localize",
     "localize_to_file",
+    "merge",
+    "quality",
     "read_table",
+    "render",
+    "report",
     "run",
     "save_model",
     "save_psf",
@@ -60,3 +66,9 @@ run = _blocking(running.run)
 wif = _blocking(scoring.wif)
 export = _blocking(tables.export)
 convert = _blocking(tables.convert)
+correct_drift = _blocking(analysing.correct_drift)
+merge = _blocking(analysing.merge)
+quality = _blocking(analysing.quality)
+compare = _blocking(analysing.compare)
+render = _blocking(analysing.render)
+report = _blocking(reporting.report)

@@ -11,11 +11,15 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Progress:
-    """`done` runs from 0 to 1 within each stage. A `note` is a line for the user to keep."""
+    """`done` runs from 0 to 1 within each stage. A `note` is a line for the user to keep.
+
+    `sight` is something of the work so far that a window can show.
+    """
 
     stage: str
     done: float = 0.0
     note: str = ""
+    sight: object = None
 
 
 Job: TypeAlias = Generator[Progress, None, T]

@@ -21,11 +21,25 @@ UNCERTAINTY_Y = "uncertainty_y [nm]"
 PROBABILITY = "probability"
 WIF = "wif"
 LOG_LIKELIHOOD_RATIO = "log_likelihood_ratio"
+# A merged row stands for this many frames, and a drift-corrected one keeps its position as it was found.
+DETECTIONS = "detections"
+RAW = {X: "x_raw [nm]", Y: "y_raw [nm]", Z: "z_raw [nm]"}
 
 ORDER = (
     *(ID, FRAME, X, Y, Z, WIDTH, WIDTH_X, WIDTH_Y, PHOTONS, BACKGROUND),
     *(UNCERTAINTY_XY, UNCERTAINTY_Z, UNCERTAINTY_X, UNCERTAINTY_Y, PROBABILITY, WIF, LOG_LIKELIHOOD_RATIO),
+    *(DETECTIONS, *RAW.values()),
 )
+
+# The columns that users colour and filter by.
+TITLES = {
+    Z: "z (nm)",
+    UNCERTAINTY_XY: "Lateral uncertainty (nm)",
+    UNCERTAINTY_Z: "Axial uncertainty (nm)",
+    WIF: "WIF confidence",
+    PHOTONS: "Photons",
+    FRAME: "Frame",
+}
 
 # The micro sign, and the Greek letter that looks like it.
 NM_PER = {"nm": 1.0, "um": 1e3, "\u00b5m": 1e3, "\u03bcm": 1e3, "micron": 1e3, "mm": 1e6, "m": 1e9}
@@ -34,3 +48,13 @@ NM_PER = {"nm": 1.0, "um": 1e3, "\u00b5m": 1e3, "\u03bcm": 1e3, "micron": 1e3, "
 def lateral(along_x: Any, along_y: Any) -> Any:
     """One uncertainty for both lateral axes: their root mean square."""
     return ((along_x**2 + along_y**2) / 2) ** 0.5
+
+
+def axes(rows: Any) -> list[str]:
+    """x, y and, in a 3D table, z."""
+    return [name for name in (X, Y, Z) if name in rows]
+
+
+def as_seen(rows: Any, axis: str) -> Any:
+    """Where the rows lie on the camera's frames, whether or not drift has been corrected."""
+    return rows[RAW[axis] if RAW[axis] in rows else axis]

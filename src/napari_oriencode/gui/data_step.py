@@ -1,35 +1,39 @@
 """The dock's first box: the movie, the part of it to use, and the camera."""
 
+import math
 from typing import Any
 
 from qtpy.QtWidgets import QCheckBox, QComboBox
 
 from napari_oriencode import sample
 from napari_oriencode.camera_settings import CameraSettings
+from napari_oriencode.device import device_names
 from napari_oriencode.errors import InputError
 from napari_oriencode.gui import movie_layer
-from napari_oriencode.gui.forms import SettingsForm, StackChooser
-from napari_oriencode.gui.step import Step
-from napari_oriencode.io.camera_file import load_camera, preset_names, preset_path, remember_camera
+from napari_oriencode.gui.chooser import StackChooser
+from napari_oriencode.gui.controls import Controls
+from napari_oriencode.gui.dialogs import ask_which
+from napari_oriencode.gui.forms import SettingsForm
+from napari_oriencode.gui.step import DONE, Step
+from napari_oriencode.io.camera_file import load_camera, preset_names, preset_path, remember_camera, save_camera
 from napari_oriencode.io.movies.movie import Movie
 from napari_oriencode.io.movies.selection import Selection
 from napari_oriencode.optics import Optics
-from napari_oriencode.settings import UNCHECKED_HELP
+from napari_oriencode.settings import DEVICE_HELP, UNCHECKED_HELP
 from napari_oriencode.survey.camera import pixel_size_in
 
-STACKS = "*.tif *.tiff *.stk *.nd2"
 # The movie is drawn at this scale until the pixel size is known.
 _UNKNOWN_PIXEL_NM = 100.0
 
 
 class DataStep(Step):
-    def __init__(self, viewer: Any) -> None:
-        super().__init__("1  Movie and camera", "Data sheet, channel, frames, region")
-        self._viewer = viewer
+    def __init__(self, controls: Controls) -> None:
+        super().__init__("1  Movie and camera", "Data sheet, channel, frames, region, device")
+        self._controls, self._viewer, self.pixels = controls, controls.viewer, 0
         self._shown: object = None
         self.pixel_size_found: float | None = None
         self.movie, self.preset, self.unchecked = (
-            StackChooser("movie", STACKS),
+            StackChooser(controls, "movie"),
             QComboBox(),
             QCheckBox("Skip the checks"),
         )
@@ -43,7 +47,32 @@ class DataStep(Step):
         self.figures = SettingsForm(CameraSettings, self, ("pixel_size_nm", "em_gain"))
         self.optics = SettingsForm(Optics, self, ("immersion_index", "sample_index"))
         self.part = SettingsForm(Selection, self)
+        self.device = QComboBox()
+        self.device.addItems(["auto", *device_names()])
+        self.device.setToolTip(DEVICE_HELP)
+        self.more.addRow("Device", self.device)
         self.more.addRow(self.unchecked)
+        buttons = controls.row(
+            ("Remember", "Keep these settings under the name in the Camera field", self.remember),
+            ("Load camera…", "Fill these fields from a TOML file", self._load_camera),
+            (
+                "Save camera…",
+                "Write them as TOML",
+                lambda: controls.save(save_camera, self.camera(), "camera", ".toml"),
+            ),
+        )
+        self.add(buttons)
+        self.movie.changed.connect(lambda: controls.attempt(self.show_movie))
+        self.part.on_entry(lambda: controls.attempt(self.show_movie))
+        self.figures.on_entry(lambda: controls.attempt(self.place_movie))
+        for form in self.figures, self.optics, self.part:
+            form.on_change(controls.refresh)
+        controls.refreshed.connect(lambda: self.mark(DONE * bool(self.movie.text and self.pixels)))
+
+    def _load_camera(self) -> None:
+        if path := ask_which(self, self.movie.text, "camera", ".toml"):
+            self.fill(load_camera(path))
+            self.place_movie()
 
     @property
     def camera_typed(self) -> dict[str, str]:
@@ -54,7 +83,11 @@ class DataStep(Step):
 
     def options(self) -> dict[str, Any]:
         """What jobs on the movie take besides the camera."""
-        return {"selection": self.part.read(), "check": not self.unchecked.isChecked()}
+        return {
+            "selection": self.part.read(),
+            "check": not self.unchecked.isChecked(),
+            "device": self.device.currentText(),
+        }
 
     def fill(self, camera: CameraSettings) -> None:
         self.figures.fill(camera)
@@ -67,6 +100,7 @@ class DataStep(Step):
         remember_camera(self.camera(), name)
         if self.preset.findText(name) < 0:
             self.preset.addItem(name)
+        self._controls.jobs.say(f"Remembered {name}.")
 
     def _recall(self, name: str) -> None:
         try:
@@ -78,11 +112,14 @@ class DataStep(Step):
         self.fill(sample.CAMERA)
         self.part.fill(Selection())
         self._shown = (str(files.movie), {}) if already_shown else None
+        self.pixels = movie_layer.pixels_shown(self._viewer)
         self.movie.choose(files.movie)
 
     def show_movie(self) -> None:
+        self._controls.near = self.movie.text
         if not self.movie.text or self._shown == (wanted := (self.movie.text, self.part.typed)):
             return
+        self.pixels = 0
         try:
             movie = Movie(self.movie.text, self.part.read())
         except InputError as error:
@@ -92,7 +129,7 @@ class DataStep(Step):
         found = {"pixel_size_nm": self.pixel_size_found, "em_gain": movie.facts.get("em_gain")}
         self.figures.suggest({name: value for name, value in found.items() if value})
         movie_layer.show_movie(self._viewer, movie, self.pixel_size_found or _UNKNOWN_PIXEL_NM)
-        self._shown = wanted
+        self._shown, self.pixels = wanted, math.prod(movie.shape)
         self.place_movie()
 
     def place_movie(self) -> None:

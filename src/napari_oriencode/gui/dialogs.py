@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from qtpy.QtGui import QPixmap
-from qtpy.QtWidgets import QDialog, QFileDialog, QLabel, QPushButton, QScrollArea, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QDialog, QFileDialog, QLabel, QMessageBox, QPushButton, QScrollArea, QVBoxLayout, QWidget
 
 from napari_oriencode.io.atomic import replacing
 
@@ -39,3 +39,17 @@ class ReportDialog(QDialog):
         if path := ask_where(self, self._near, "report", ".png"):
             with replacing(path) as temporary:
                 temporary.write_bytes(self._png)
+
+
+def ask_movies_and_folder(parent: QWidget, near: str, patterns: str) -> tuple[list[Path], Path] | None:
+    movies = QFileDialog.getOpenFileNames(parent, "Choose the movies", near, f"Movies ({patterns});;All files (*)")[0]
+    folder = movies and QFileDialog.getExistingDirectory(
+        parent, "Choose a folder for the tables", str(Path(movies[0]).parent)
+    )
+    return ([Path(movie) for movie in movies], Path(folder)) if movies and folder else None
+
+
+def may_replace(parent: QWidget, files: list[Path]) -> bool:
+    there = sum(file.exists() for file in files)
+    question = f"That folder already has {there} of these tables. Replace them?"
+    return not there or QMessageBox.question(parent, "Replace tables", question) == QMessageBox.StandardButton.Yes

@@ -1,292 +1,207 @@
-"""The dock: data and camera, calibrate, train or load, localize, view, export."""
+"""The dock: four tabs, from raw frames to a figure."""
 
-import tempfile
-from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
-from threading import Event
 from typing import Any
 
-import pandas as pd
-from qtpy.QtCore import QEvent, QTimer
-from qtpy.QtWidgets import QComboBox, QPushButton, QScrollArea, QVBoxLayout, QWidget
+from napari.qt.threading import create_worker
+from pydantic import ValidationError
+from qtpy.QtCore import QEvent, Qt, QTimer
+from qtpy.QtWidgets import QScrollArea, QTabWidget, QVBoxLayout, QWidget
 
 from napari_oriencode import sample
-from napari_oriencode.calibration.result import Calibration
-from napari_oriencode.calibration.settings import CalibrationSettings
-from napari_oriencode.camera_settings import CameraSettings
-from napari_oriencode.device import device_names
+from napari_oriencode.errors import InputError
 from napari_oriencode.gui import movie_layer
-from napari_oriencode.gui.data_step import STACKS, DataStep
-from napari_oriencode.gui.dialogs import ReportDialog, ask_where, ask_which
-from napari_oriencode.gui.forms import SettingsForm, StackChooser
-from napari_oriencode.gui.step import Outcome, Step, row
-from napari_oriencode.gui.view_step import ViewStep
-from napari_oriencode.gui.worker import JobPanel
-from napari_oriencode.io.atomic import check_output
-from napari_oriencode.io.camera_file import load_camera, save_camera
-from napari_oriencode.io.store import load_psf, save_psf
-from napari_oriencode.localization.model import Model, load_model, save_model
-from napari_oriencode.pipeline import calibrating, localizing, scoring, tables, training
-from napari_oriencode.progress import Job
-from napari_oriencode.psf.spline import PSF
-from napari_oriencode.settings import DEVICE_HELP
-from napari_oriencode.table import Format
+from napari_oriencode.gui.analysis_steps import Changes, Measures
+from napari_oriencode.gui.controls import Action, Controls
+from napari_oriencode.gui.data_step import DataStep
+from napari_oriencode.gui.dialogs import ask_which
+from napari_oriencode.gui.display import Display
+from napari_oriencode.gui.export_step import ExportStep
+from napari_oriencode.gui.filters import Filters
+from napari_oriencode.gui.network_step import NetworkStep
+from napari_oriencode.gui.psf_step import PsfStep
+from napari_oriencode.gui.result import Result
+from napari_oriencode.gui.section import Section
+from napari_oriencode.gui.step import text_label
+from napari_oriencode.gui.table_step import TableStep
+from napari_oriencode.io.camera_file import config_folder
+from napari_oriencode.job_settings import JobSettings, load_settings, save_settings
+from napari_oriencode.pipeline.previewing import Pace, pace_of
 from napari_oriencode.training.settings import TrainingSettings
 
-_FORMATS: dict[str, tuple[Format, str]] = {
-    "ThunderSTORM CSV": ("thunderstorm", ".csv"),
-    "Picasso HDF5": ("picasso", ".hdf5"),
-    "SMAP CSV": ("smap", ".csv"),
-}
+_LAST_SETTINGS = "last-settings.toml"
+
+
+def _column(*widgets: QWidget) -> QScrollArea:
+    scroll, holder = QScrollArea(), QWidget()
+    column = QVBoxLayout(holder)
+    column.setContentsMargins(0, 0, 4, 0)
+    column.setSpacing(2)
+    for widget in widgets:
+        column.addWidget(widget)
+    column.addStretch()
+    scroll.setWidgetResizable(True)
+    scroll.setWidget(holder)
+    scroll.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+    scroll.setMinimumWidth(holder.minimumSizeHint().width() + 30)
+    return scroll
+
+
+def _duration(seconds: float) -> str:
+    return f"{max(round(seconds, -1), 5):.0f} s" if seconds < 55 else f"{seconds / 60:.0f} min"
 
 
 class Dock(QWidget):
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__()
-        self._viewer, self._queue = napari_viewer, list[Callable[[], None]]()
+        self._viewer, self.controls, self.result = napari_viewer, Controls(napari_viewer), Result()
+        controls, result = self.controls, self.result
+        self.jobs, self.buttons, self.forecast = controls.jobs, controls.buttons, text_label()
         self._sample: sample.Sample | None = None
-        self.buttons: dict[str, QPushButton] = {}
-        self.data, self.jobs = DataStep(napari_viewer), JobPanel()
-        self._scroll, steps = QScrollArea(), QWidget()
-        column = QVBoxLayout(steps)
-        column.setContentsMargins(0, 0, 4, 0)
-        for step in self._data_step(), self._psf_step(), self._network_step(), self._table_step(), self._view_step():
-            column.addWidget(step)
-        column.addStretch()
-        self._scroll.setWidgetResizable(True)
-        self._scroll.setWidget(steps)
-        self._scroll.setMinimumWidth(steps.minimumSizeHint().width() + 40)
+        self._pace: Pace | None = None
+        self.data = DataStep(controls)
+        self.psf = PsfStep(controls, self.data)
+        self.network = NetworkStep(controls, self.data, self.psf)
+        self.table = TableStep(controls, self.data, self.psf, self.network, result)
+        self.display, self.filters = Display(controls, result), Filters(controls, result)
+        self.section = Section(controls, result)
+        self.changes, self.measures = Changes(controls, result), Measures(controls, result)
+        self.export = ExportStep(controls, result, self.display)
+
+        top = controls.row(
+            ("Run all", "Do each step that is not done, or is out of date", self.run_all),
+            ("Load settings…", "Fill in the steps from a file", self._load_settings),
+            ("Save settings…", "Write a file for the command line's --settings", self._save_settings),
+        )
+        steps, self.tabs = _column(self.data, self.psf, self.network, self.table), QTabWidget()
+        run = QWidget()
+        column = QVBoxLayout(run)
+        column.setContentsMargins(0, 4, 0, 0)
+        for widget in top, self.forecast, steps:
+            column.addWidget(widget)
+        self.tabs.addTab(run, "Localize")
+        self.tabs.addTab(_column(self.display, self.filters, self.section), "View")
+        self.tabs.addTab(_column(self.changes, self.measures), "Analyse")
+        self.tabs.addTab(_column(self.export), "Export")
         layout = QVBoxLayout(self)
         layout.setContentsMargins(4, 4, 4, 0)
-        layout.addWidget(self._scroll, stretch=1)
+        layout.addWidget(self.tabs, stretch=1)
         layout.addWidget(self.jobs)
 
-        self.jobs.busy_changed.connect(self._refresh)
-        for form in self.data.figures, self.data.optics, self.data.part:
-            form.on_change(self._refresh)
+        controls.refreshed.connect(self._refresh)
+        controls.spotlit.connect(self._scroll_to)
+        result.changed.connect(self._turn_to_view)
+        self.jobs.busy_changed.connect(self._remember)
+        self.data.device.currentTextChanged.connect(self._measure_pace)
         napari_viewer.layers.events.inserted.connect(self._take_up_sample)
+        with suppress(InputError, OSError):
+            self.fill(load_settings(config_folder() / _LAST_SETTINGS))
         self._take_up_sample()
+        self._measure_pace()
+        controls.refresh()
 
-    def _buttons(self, *actions: tuple[str, str, Callable[[], None]]) -> QWidget:
-        for text, tooltip, action in actions:
-            self.buttons[text] = button = QPushButton(text)
-            button.setToolTip(tooltip)
-            button.clicked.connect(lambda _=False, action=action: self._attempt(action))
-        return row(*(self.buttons[text] for text, _, _ in actions))
+    def run_all(self, *afterwards: Action) -> None:
+        self.controls.attempt(
+            self.data.movie.read,
+            lambda: self.psf.calibrate() if self.psf.wanted else None,
+            lambda: self.network.train() if self.network.outcome.wanted else None,
+            lambda: self.table.localize() if self._must_localize else self.jobs.say("Every step is up to date."),
+            *afterwards,
+        )
 
-    def _data_step(self) -> Step:
-        data = self.data
-        data.movie.changed.connect(lambda: self._attempt(data.show_movie))
-        data.part.on_entry(lambda: self._attempt(data.show_movie))
-        data.figures.on_entry(lambda: self._attempt(data.place_movie))
-        buttons = self._buttons(
-            ("Remember", "Keep these settings under the name in the Camera field", self._remember),
-            ("Load camera…", "Fill these fields from a TOML file", self._load_camera),
-            ("Save camera…", "Write them as TOML", lambda: self._save(save_camera, data.camera(), "camera", ".toml")),
-        )
-        data.add(buttons)
-        return data
-
-    def _psf_step(self) -> Step:
-        step = Step("2  PSF", "Bead size, and the beads' own camera")
-        self.beads = StackChooser("bead z-stack", f"{STACKS} *.mat", several=True)
-        self.beads.edit.setPlaceholderText("The bead z-stack; none for 2D")
-        step.form.addRow(self.beads)
-        self.calibration = SettingsForm(CalibrationSettings, step, ("z_step_nm",))
-        self.calibration.on_change(self._refresh)
-        self.bead_camera = SettingsForm(CameraSettings, step, title="Beads: {}")
-        self.psf = Outcome[Calibration](
-            "Calibrate or load a PSF first.",
-            lambda: (self.beads.text, self.data.figures.typed.get("pixel_size_nm"), self.calibration.typed),
-        )
-        # Emptying the field is how a user goes back to 2D.
-        self.beads.changed.connect(lambda: self._refresh() if self.beads.text else self.psf.clear())
-        buttons = self._buttons(
-            ("Calibrate", "Fit a spline PSF to the beads", self._calibrate),
-            ("Report…", "Show the beads, the PSF and its precision", self._report),
-            ("Load PSF…", "Use an earlier calibration", self._load_psf),
-            ("Save PSF…", "Keep this one", lambda: self._save(save_psf, self.psf.get().psf, "PSF", ".psf")),
-        )
-        step.add(buttons, self.psf.label)
-        return step
-
-    def _network_step(self) -> Step:
-        step, self.device = Step("3  Network", "Training time, z range, moving molecules, device"), QComboBox()
-        self.training = SettingsForm(TrainingSettings, step)
-        self.training.on_change(self._refresh)
-        self.device.addItems(["auto", *device_names()])
-        self.device.setToolTip(DEVICE_HELP)
-        step.more.addRow("Device", self.device)
-        self.model = Outcome[Model](
-            "Train or load a model first.", lambda: (self.psf.value, self.data.figures.typed, self.training.typed)
-        )
-        buttons = self._buttons(
-            ("Train", "Train a network on frames simulated to look like the movie", self._train),
-            ("Train on", "Train the present model further, on this movie", lambda: self._train(self.model.get())),
-            ("Load model…", "Use a network trained earlier; it needs no beads", self._load_model),
-            ("Save model…", "Keep this one", lambda: self._save(save_model, self.model.get(), "model", ".model")),
-        )
-        step.add(buttons, self.model.label)
-        return step
-
-    def _table_step(self) -> Step:
-        step, data = Step("4  Localizations"), self.data
-        self.table = Outcome[pd.DataFrame](
-            "Localize a movie first.", lambda: (data.movie.text, data.part.typed, data.camera_typed, self.model.value)
-        )
-        buttons = self._buttons(
-            ("Localize", "Find the molecules in every frame, with their WIF confidence", self._localize),
-            ("Score a table…", "Give another program's table of this movie its WIF confidence", self._score),
-        )
-        step.add(buttons, self.table.label)
-        return step
-
-    def _view_step(self) -> Step:
-        self.view, self.format = ViewStep(self._viewer), QComboBox()
-        self.format.addItems(list(_FORMATS))
-        self.format.setToolTip("The program that is to read the export")
-        self.view.form.addRow("Export as", self.format)
-        buttons = self._buttons(
-            ("Confidence map", "Show the mean WIF in each 20 nm pixel", self.view.show_map),
-            ("Export…", "Write every localization, not only those drawn", self._choose_and_export),
-        )
-        self.view.add(buttons)
-        return self.view
+    @property
+    def _must_localize(self) -> bool:
+        return self.table.outcome.wanted or self.table.outcome.loaded
 
     def demonstrate(self, files: sample.Sample, training: TrainingSettings, device: str, output: Path) -> None:
-        """Press the buttons in turn, on the sample data."""
-        self._use_sample(files, already_shown=False)
-        self.training.fill(training)
-        if self.device.findText(device) < 0:
-            self.device.addItem(device)
-        self.device.setCurrentText(device)
-        self._attempt(self._calibrate, self._train, self._localize, lambda: self._export(output))
+        """Run all the steps on the sample data, and export."""
+        self.use_sample(files)
+        self.network.settings.fill(training)
+        if self.data.device.findText(device) < 0:
+            self.data.device.addItem(device)
+        self.data.device.setCurrentText(device)
+        self.run_all(lambda: self.export.export(output))
 
     def event(self, event: QEvent | None) -> bool:
         # napari does not close a removed dock's widget; it only takes its parent away.
-        if event and event.type() == QEvent.Type.ParentChange and self.parent() is None:
-            self.jobs.cancel()
+        if event and event.type() == QEvent.Type.ParentChange:
+            self.jobs.closed = False
+            if self.parent() is None:
+                self.jobs.shut()
         return super().event(event)
 
-    def _attempt(self, action: Callable[[], None], *afterwards: Callable[[], None]) -> None:
-        if not self.jobs.busy:
-            self._queue = list(afterwards)
-            self.jobs.say("")
-        try:
-            action()
-        except Exception as error:
-            self.jobs.complain(error)
-        self._refresh()
-
     def _refresh(self) -> None:
-        for button in self.buttons.values():
-            button.setEnabled(not self.jobs.busy)
-        for outcome in self.psf, self.model, self.table:
-            outcome.refresh()
+        for step in self.psf, self.network, self.table:
+            step.outcome.refresh()
+            step.mark(step.outcome.state)
+        if self._pace:
+            times, training = [], self.psf.wanted or self.network.outcome.wanted
+            with suppress(InputError):
+                times += [f"{_duration(self._pace.training_seconds(self.network.settings.read()))} to train"] * training
+            if self.data.pixels and (training or self._must_localize):
+                times.append(f"{_duration(self._pace.localizing_seconds(self.data.pixels))} to localize")
+            self.forecast.setText(self._pace.device + f" About {' and '.join(times)}." * bool(times))
 
-    def _start(
-        self, job: Job[Any], outcome: Outcome[Any], summarise: Callable[[Any], str] = str, stop: Event | None = None
-    ) -> None:
-        made_from = outcome.inputs()
+    def _measure_pace(self) -> None:
+        def keep(pace: Pace) -> None:
+            if not self.jobs.closed:
+                self._pace = pace
+                self._refresh()
 
-        def then(result: object) -> None:
-            outcome.set(result, " ".join([*self.jobs.notes, summarise(result)]), made_from)
-            self._refresh()
-            QTimer.singleShot(0, self._scroll_on)
-            if self._queue:
-                self._attempt(*self._queue)
+        device = self.data.device.currentText()
+        create_worker(lambda: pace_of(device), _connect={"returned": keep, "errored": self.jobs.complain})
 
-        self.jobs.start(job, then, stop)
+    def _scroll_to(self, widget: QWidget) -> None:
+        for scroll in self.findChildren(QScrollArea):
+            if scroll.isAncestorOf(widget):
+                # The layout makes room only after a turn of the event loop.
+                QTimer.singleShot(50, lambda scroll=scroll: self.jobs.closed or scroll.ensureWidgetVisible(widget))
 
-    def _scroll_on(self) -> None:
-        """Once there is a PSF, what is left to do lies at the foot of the dock."""
-        self._scroll.ensureWidgetVisible(self.buttons["Export…" if self.table.value is not None else "Localize"])
+    def _turn_to_view(self) -> None:
+        if self.tabs.currentIndex() == 0 and len(self.result.rows):
+            self.tabs.setCurrentIndex(1)
 
-    def _calibrate(self) -> None:
-        beads, settings, camera = self.beads.read_several(), self.calibration.read(), self.data.camera()
-        camera, part = calibrating.like_the_movies(beads, camera, self.bead_camera.read(), self.data.part.read())
-        camera = camera.model_copy(update={"pixel_size_nm": camera.pixel_size_nm or self.data.pixel_size_found})
-        job = calibrating.calibrate(beads, camera, selection=part, device=self.device.currentText(), **dict(settings))
-        self._start(job, self.psf)
+    def settings(self) -> JobSettings:
+        return JobSettings(
+            camera=self.data.camera(),
+            bead_camera=self.psf.camera.read(),
+            part=self.data.part.read(),
+            calibration=self.psf.settings.read(),
+            training=self.network.settings.read(),
+        )
 
-    def _report(self) -> None:
-        def draw(calibration: Calibration) -> Job[bytes]:
-            with tempfile.TemporaryDirectory() as folder:
-                yield from calibrating.save_report(calibration, Path(folder, "report.png"))
-                return Path(folder, "report.png").read_bytes()
+    def fill(self, settings: JobSettings) -> None:
+        self.data.fill(settings.camera)
+        self.data.part.fill(settings.part)
+        self.psf.camera.fill(settings.bead_camera)
+        self.psf.settings.fill(settings.calibration)
+        self.network.settings.fill(settings.training)
 
-        self.jobs.start(draw(self.psf.get()), lambda png: ReportDialog(self, png, self.data.movie.text).show())
+    def _load_settings(self) -> None:
+        if path := ask_which(self, self.controls.near, "settings file", ".toml"):
+            self.fill(load_settings(path))
+            self.data.show_movie()
 
-    def _inputs(self) -> tuple[str, PSF | None, CameraSettings]:
-        """With beads chosen but not calibrated, a job must not fall back to 2D."""
-        psf = self.psf.get().psf if self.psf.value or self.beads.text else None
-        return self.data.movie.read(), psf, self.data.camera()
+    def _save_settings(self) -> None:
+        self.controls.save(save_settings, self.settings(), "settings", "-settings.toml")
 
-    def _train(self, start: Model | None = None) -> None:
-        stop, options = Event(), self.data.options() | dict(self.training.read())
-        job = training.train(*self._inputs(), start=start, stop=stop, device=self.device.currentText(), **options)
-        self._start(job, self.model, stop=stop)
-
-    def _localize(self) -> None:
-        movie, model, camera = self.data.movie.read(), self.model.get(), self.data.camera()
-        job = localizing.localize(movie, model, camera, device=self.device.currentText(), **self.data.options())
-        self._start(job, self.table, lambda rows: self._show(rows, Path(movie).name))
-
-    def _score(self) -> None:
-        movie, psf, camera = self._inputs()
-        if path := ask_which(self, movie, "table", ".csv *.hdf5 *.h5 *.txt"):
-            job = scoring.wif(movie, path, psf, camera, device=self.device.currentText(), **self.data.options())
-            self._start(job, self.table, lambda rows: self._show(rows, path.name))
-
-    def _show(self, rows: pd.DataFrame, source: str) -> str:
-        movie_layer.place_movie(self._viewer, rows.attrs["camera"]["pixel_size_nm"])
-        self.view.show_table(rows)
-        return f"{len(rows):,} localizations in {source}."
-
-    def _choose_and_export(self) -> None:
-        self.table.get()
-        if path := ask_where(self, self.data.movie.text, "table", _FORMATS[self.format.currentText()][1]):
-            self._export(path)
-
-    def _export(self, path: Path) -> None:
-        job = tables.export(self.table.get(), path, _FORMATS[self.format.currentText()][0])
-        self.jobs.start(job, lambda _: self.jobs.say(f"Wrote {path}."))
+    def _remember(self, busy: bool) -> None:
+        """Not the sample's settings, nor the part of one file, which would silently crop the next."""
+        if busy and not (self._sample and self.data.movie.text == str(self._sample.movie)):
+            with suppress(InputError, ValidationError, OSError):
+                config_folder().mkdir(parents=True, exist_ok=True)
+                save_settings(
+                    self.settings().model_copy(update={"part": JobSettings().part}), config_folder() / _LAST_SETTINGS
+                )
 
     def _take_up_sample(self, _event: object = None) -> None:
         files = movie_layer.opened_sample(self._viewer)
         if files and files != self._sample:
-            self._sample = files
-            self._use_sample(files, already_shown=True)
+            self.use_sample(files, already_shown=True)
 
-    def _use_sample(self, files: sample.Sample, already_shown: bool) -> None:
-        self.calibration.fill(sample.CALIBRATION)
-        self.beads.choose(files.beads)
+    def use_sample(self, files: sample.Sample, already_shown: bool = False) -> None:
+        self._sample = files
+        self.fill(JobSettings(calibration=sample.CALIBRATION))
+        self.psf.beads.choose(files.beads)
         self.data.use_sample(files, already_shown)
-
-    def _remember(self) -> None:
-        self.data.remember()
-        self.jobs.say(f"Remembered {self.data.preset.currentText()}.")
-
-    def _load_camera(self) -> None:
-        if path := ask_which(self, self.data.movie.text, "camera", ".toml"):
-            self.data.fill(load_camera(path))
-            self.data.place_movie()
-
-    def _load_psf(self) -> None:
-        if path := ask_which(self, self.data.movie.text, "PSF", ".psf"):
-            calibration = Calibration(load_psf(path))
-            self.psf.set(calibration, f"Loaded {path.name}. {calibration}")
-
-    def _load_model(self) -> None:
-        if path := ask_which(self, self.data.movie.text, "model", ".model"):
-            model = load_model(path)
-            if not self.data.camera_typed:
-                self.data.fill(model.camera)
-            self.psf.set(Calibration(model.psf), f"The PSF in {path.name}.")
-            self.model.set(model, f"Loaded {path.name}. {model}")
-
-    def _save(self, save: Callable[[Any, Path], None], value: object, what: str, suffix: str) -> None:
-        if path := ask_where(self, self.data.movie.text, what, suffix):
-            check_output(path)
-            save(value, path)
-            self.jobs.say(f"Wrote {path}.")

@@ -5,16 +5,13 @@ from typing import Generic, TypeVar
 
 from magicgui.widgets import CheckBox, LineEdit
 from pydantic import ValidationError
-from qtpy.QtCore import Signal  # type: ignore[attr-defined]
-from qtpy.QtWidgets import QComboBox, QFileDialog, QHBoxLayout, QLineEdit, QPushButton, QWidget
+from qtpy.QtWidgets import QComboBox
 
 from napari_oriencode.errors import InputError, explain
 from napari_oriencode.gui.step import Step
 from napari_oriencode.settings import Settings
 
 _S = TypeVar("_S", bound=Settings)
-# Windows forbids it in names, and nobody else uses it.
-_BETWEEN_PATHS = " | "
 
 
 class SettingsForm(Generic[_S]):
@@ -38,6 +35,7 @@ class SettingsForm(Generic[_S]):
                 widget = QComboBox()
                 widget.addItems(["", *field.examples])
                 widget.setLineEdit(edit.native)
+                widget.setToolTip(field.description)
             form.addRow(edit.label, widget)
         self.suggest({})
 
@@ -79,54 +77,3 @@ class SettingsForm(Generic[_S]):
 
 def _shown(value: object) -> str:
     return "" if value is None else str(value).removesuffix(".0")
-
-
-class StackChooser(QWidget):
-    """The path of a stack, or of `several`: typed, or picked as files or as a folder of frames."""
-
-    changed = Signal()
-
-    def __init__(self, what: str, patterns: str, several: bool = False) -> None:
-        super().__init__()
-        self._what, self._kinds, self._last = what, f"{what} ({patterns} {patterns.upper()});;All files (*)", ""
-        self.edit, self.file_button, self.folder_button = QLineEdit(), QPushButton("File…"), QPushButton("Folder…")
-        self.edit.setPlaceholderText(f"The {what}")
-        self.file_button.setToolTip(f"{'One or several of' if several else 'One of'} {patterns}")
-        self.folder_button.setToolTip("A folder with one TIFF for each frame")
-        self.edit.editingFinished.connect(lambda: self.choose(self.edit.text()))
-        self.file_button.clicked.connect(self._pick_files if several else self._pick_file)
-        self.folder_button.clicked.connect(self._pick_folder)
-        layout = QHBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        for widget in self.edit, self.file_button, self.folder_button:
-            layout.addWidget(widget)
-
-    @property
-    def text(self) -> str:
-        # Windows' "Copy as path" adds quotes.
-        return self.edit.text().strip().strip('"')
-
-    def read(self) -> str:
-        if not self.text:
-            raise InputError(f"Choose the {self._what} first.")
-        return self.text
-
-    def read_several(self) -> list[str]:
-        return self.read().split(_BETWEEN_PATHS)
-
-    def choose(self, path: object) -> None:
-        if path:
-            self.edit.setText(str(path))
-        if self.text != self._last:
-            self._last = self.text
-            self.changed.emit()
-
-    def _pick_file(self) -> None:
-        self.choose(QFileDialog.getOpenFileName(self, f"Choose the {self._what}", self.text, self._kinds)[0])
-
-    def _pick_files(self) -> None:
-        picked = QFileDialog.getOpenFileNames(self, f"Choose the {self._what}", self.text, self._kinds)[0]
-        self.choose(_BETWEEN_PATHS.join(picked))
-
-    def _pick_folder(self) -> None:
-        self.choose(QFileDialog.getExistingDirectory(self, f"Choose the {self._what}", self.text))

@@ -1,6 +1,7 @@
 """Movies as napari Image layers, in nm."""
 
 import atexit
+import re
 import shutil
 import tempfile
 from pathlib import Path
@@ -8,10 +9,14 @@ from typing import Any
 
 import numpy as np
 import tifffile
+from napari.layers import Image
 from numpy.typing import NDArray
 
 from napari_oriencode import sample
+from napari_oriencode.errors import InputError
+from napari_oriencode.gui.layers import fit
 from napari_oriencode.io.movies.movie import Movie
+from napari_oriencode.progress import Job, Progress
 
 # Keys in the layers' metadata: where the shown movie's crop begins, and the files of the sample.
 _ORIGIN, _SAMPLE = "napari-oriencode origin", "napari-oriencode sample"
@@ -66,7 +71,7 @@ def show_movie(viewer: Any, movie: Movie, pixel_size_nm: float) -> None:
     settings |= _placement(pixel_size_nm, movie.origin)
     layer = viewer.add_image(_LazyFrames(movie), metadata={_ORIGIN: movie.origin}, **settings)
     viewer.layers.move(viewer.layers.index(layer), 0)
-    viewer.fit_to_view(layers=[layer])
+    fit(viewer, layer)
 
 
 def place_movie(viewer: Any, pixel_size_nm: float) -> None:
@@ -74,14 +79,63 @@ def place_movie(viewer: Any, pixel_size_nm: float) -> None:
         if layer.scale[-1] != pixel_size_nm:
             for name, value in _placement(pixel_size_nm, layer.metadata[_ORIGIN]).items():
                 setattr(layer, name, value)
-            viewer.fit_to_view(layers=[layer])
+            fit(viewer, layer)
+
+
+def pixels_shown(viewer: Any) -> int:
+    return sum(layer.data.size for layer in _shown(viewer))
+
+
+def frame_in_view(viewer: Any) -> int | None:
+    """Counted from 1, as in tables."""
+    return round(viewer.dims.point[-len(_AXES)]) + 1 if _shown(viewer) else None
+
+
+def show_only(viewer: Any, *layers: Any, refit: bool = True) -> None:
+    """Of the dock's own layers; with none given, the movie."""
+    for layer in viewer.layers:
+        if any(str(key).startswith("napari-oriencode") for key in layer.metadata):
+            layer.visible = layer in (layers or _shown(viewer))
+    if refit and (layers := layers or tuple(_shown(viewer))):
+        fit(viewer, layers[0])
+
+
+def reveal_movie(viewer: Any, visible: bool) -> None:
+    for layer in _shown(viewer):
+        layer.visible = visible
+
+
+def users_stacks(viewer: Any) -> list[Any]:
+    return [
+        layer for layer in viewer.layers if isinstance(layer, Image) and layer.ndim > 2 and layer not in _shown(viewer)
+    ]
+
+
+def as_file(layer: Any) -> Job[Path]:
+    """The file that a layer was read from, with its metadata; or else a TIFF of its pixels."""
+    data, source = layer.data[0] if layer.multiscale else layer.data, Path(layer.source.path or "")
+    if source.suffix.lower() in (".tif", ".tiff", ".stk", ".nd2") and source.is_file():
+        return source
+    if layer.rgb or sum(size > 1 for size in data.shape[:-2]) > 1:
+        raise InputError(f"The layer {layer.name} has the shape {data.shape}, and is not one stack of grey frames.")
+    path, frames = _scratch_folder() / (re.sub(r"[^\w.-]", "_", layer.name) + ".tif"), list(np.ndindex(data.shape[:-2]))
+    with tifffile.TiffWriter(path, bigtiff=True) as file:
+        for done, index in enumerate(frames):
+            if done % 20 == 0:
+                yield Progress("Copying the layer", done / len(frames))
+            file.write(np.asarray(data[index]), contiguous=True)
+    return path
+
+
+def _scratch_folder() -> Path:
+    folder = Path(tempfile.mkdtemp(prefix="oriencode-"))
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return folder
 
 
 def sample_layers() -> list[tuple[NDArray[Any], dict[str, object], str]]:
     """File > Open Sample. The layers name their files, so that the dock can take them up."""
-    folder = Path(tempfile.mkdtemp(prefix="oriencode-"))
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    files, layers = sample.write_sample(folder), []
+    files, layers = sample.write_sample(_scratch_folder()), []
     own: list[dict[str, object]] = [{"visible": False}, {"metadata": {_ORIGIN: (0, 0, 0), _SAMPLE: files}}]
     for path, settings in zip((files.beads, files.movie), own, strict=True):
         stack = tifffile.imread(path)

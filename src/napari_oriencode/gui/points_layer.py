@@ -7,60 +7,57 @@ from typing import Any
 import napari
 import numpy as np
 import pandas as pd
-from matplotlib.ticker import MaxNLocator
+from numpy.typing import NDArray
 
 from napari_oriencode import table
+from napari_oriencode.analysis.rendering import Colouring, Mask
 from napari_oriencode.errors import InputError
+from napari_oriencode.gui.layers import fit
 from napari_oriencode.io.tables.files import read_table
 from napari_oriencode.pipeline.tables import export
 from napari_oriencode.progress import finish
 
 POINTS = "Localizations"
-# napari rebuilds a Points layer on the GUI thread at every change, about a second for each million.
-MOST_POINTS = 200_000
-WIF_COLOURS = "plasma"
-COLOURINGS = {
-    "z (nm)": (table.Z, "turbo"),
-    "Lateral uncertainty (nm)": (table.UNCERTAINTY_XY, "viridis"),
-    "Axial uncertainty (nm)": (table.UNCERTAINTY_Z, "viridis"),
-    "WIF confidence": (table.WIF, WIF_COLOURS),
-    "Frame": (table.FRAME, "viridis"),
-}
+# napari rebuilds a Points layer on the GUI thread at every change, about two seconds for each million.
+MOST_POINTS = 100_000
 # Keys in a layer's metadata: its whole table, the rows that it draws, and whether it shows the dock's table.
 _TABLE, _DRAWN, _FOUND_HERE = "napari-oriencode table", "napari-oriencode rows", "napari-oriencode result"
-_PASSING = "napari-oriencode rows above the threshold"
 _LayerData = tuple[Any, dict[str, Any], str]
 
 
-def _drawn(rows: pd.DataFrame) -> pd.DataFrame:
-    return rows if len(rows) <= MOST_POINTS else rows.sample(MOST_POINTS, random_state=0)
+def _drawn(rows: pd.DataFrame, passing: Mask | None) -> NDArray[np.intp]:
+    """Evenly through the table, and so through time."""
+    chosen = np.arange(len(rows)) if passing is None else np.flatnonzero(passing)
+    return chosen[np.linspace(0, len(chosen) - 1, min(len(chosen), MOST_POINTS)).round().astype(int)]
 
 
-def _axes(rows: pd.DataFrame) -> list[str]:
-    return [column for column in (table.Z, table.Y, table.X) if column in rows]
+def _positions(rows: pd.DataFrame, drawn: NDArray[np.intp]) -> NDArray[np.float32]:
+    return np.column_stack([rows[axis].to_numpy()[drawn] for axis in table.axes(rows)[::-1]])
 
 
-def _name(name: str, drawn: pd.DataFrame, rows: pd.DataFrame) -> str:
+def _name(name: str, drawn: NDArray[np.intp], rows: pd.DataFrame) -> str:
     return name if len(drawn) == len(rows) else f"{name} ({len(drawn):,} of {len(rows):,})"
 
 
-def _colours(rows: pd.DataFrame, colouring: str) -> dict[str, Any]:
-    """In the order in which a layer needs them. A table without that column gets the next that it has."""
-    column, colormap = next(choice for choice in (COLOURINGS[colouring], *COLOURINGS.values()) if choice[0] in rows)
-    values = np.nan_to_num(rows[column].to_numpy(float), posinf=0)
-    # Outliers must not take the colours from the rest, and the bar labels only round numbers.
-    ticks = MaxNLocator(3, steps=[1, 2, 5, 10]).tick_values(*np.quantile(values, [0.01, 0.99]))
-    limits = (-1, 1) if column == table.WIF else (float(ticks[0]), float(ticks[-1]))
+def colouring_of(rows: pd.DataFrame, title: str) -> Colouring:
+    """A table without the column of that title gets the first that it has."""
+    present = [column for column in table.TITLES if column in rows]
+    return Colouring.of(rows, next((column for column in present if table.TITLES[column] == title), present[0]))
+
+
+def _colours(rows: pd.DataFrame, drawn: NDArray[np.intp], title: str) -> dict[str, Any]:
+    """In the order in which a layer needs them."""
+    column, colormap, limits = colouring_of(rows, title)
     return {
-        "features": {"value": values},
+        "features": {"value": np.nan_to_num(rows[column].to_numpy()[drawn].astype(float), posinf=0)},
         "face_colormap": colormap,
         "face_color": "value",
         "face_contrast_limits": limits,
     }
 
 
-def _layer_data(name: str, rows: pd.DataFrame, colouring: str) -> _LayerData:
-    drawn, axes = _drawn(rows), _axes(rows)
+def _layer_data(name: str, rows: pd.DataFrame, title: str) -> _LayerData:
+    drawn, axes = _drawn(rows, None), table.axes(rows)[::-1]
     settings = {
         "name": _name(name, drawn, rows),
         "units": ("nm",) * len(axes),
@@ -70,10 +67,10 @@ def _layer_data(name: str, rows: pd.DataFrame, colouring: str) -> _LayerData:
         "border_color": "transparent",
         "metadata": {_TABLE: rows, _DRAWN: drawn},
     }
-    return drawn[axes].to_numpy(), settings | _colours(drawn, colouring), "points"
+    return _positions(rows, drawn), settings | _colours(rows, drawn, title), "points"
 
 
-def _present(viewer: Any, layer: Any) -> None:
+def _present(viewer: Any, layer: Any, refit: bool = True) -> None:
     layer.editable, layer.face_colorbar.visible = False, True
     if layer.ndim == 3:
         # Seen from above, the slab shows every height at once.
@@ -81,49 +78,58 @@ def _present(viewer: Any, layer: Any) -> None:
         depth[-3] = max(depth[-3], 4 * float(abs(layer.data[:, 0]).max()) + 1)
         viewer.dims.thickness = tuple(depth)
     viewer.canvas.overlays.scale_bar.visible = True
-    viewer.fit_to_view(layers=[shown for shown in viewer.layers if shown.visible], margin=0.12)
+    if refit:
+        fit(viewer, layer)
 
 
 def _results(viewer: Any) -> list[Any]:
     return [layer for layer in viewer.layers if _FOUND_HERE in layer.metadata]
 
 
-def show_points(viewer: Any, rows: pd.DataFrame, colouring: str) -> None:
+def show_points(viewer: Any, rows: pd.DataFrame, title: str, refit: bool = True) -> None:
     """Show a result in place of the one before."""
     for layer in _results(viewer):
+        if layer.ndim == len(table.axes(rows)):
+            layer.metadata[_TABLE], layer.metadata[_DRAWN] = rows, None
+            filter_points(viewer, None, title)
+            return _present(viewer, layer, refit) if len(rows) else None
         viewer.layers.remove(layer)
     if len(rows):
-        data, settings, _ = _layer_data(POINTS, rows, colouring)
+        data, settings, _ = _layer_data(POINTS, rows, title)
         settings["metadata"][_FOUND_HERE] = True
-        _present(viewer, viewer.add_points(data, **settings))
+        _present(viewer, viewer.add_points(data, **settings), refit)
+    return None
 
 
-def filter_points(viewer: Any, passing: pd.DataFrame, colouring: str) -> None:
+def filter_points(viewer: Any, passing: Mask | None, title: str) -> None:
     """Draw only these rows of the result. napari's own `shown` has no effect in 3D."""
     for layer in _results(viewer):
-        if len(passing) != layer.metadata.get(_PASSING, len(layer.metadata[_TABLE])):
-            drawn = _drawn(passing)
-            layer.metadata.update({_DRAWN: drawn, _PASSING: len(passing)})
-            layer.data, layer.name = drawn[_axes(drawn)].to_numpy(), _name(POINTS, drawn, layer.metadata[_TABLE])
-            _paint(layer, colouring)
+        rows = layer.metadata[_TABLE]
+        if not np.array_equal(drawn := _drawn(rows, passing), layer.metadata[_DRAWN]):
+            layer.metadata[_DRAWN], layer.name = drawn, _name(POINTS, drawn, rows)
+            layer.data = _positions(rows, drawn)
+            _paint(layer, title)
 
 
-def hide_points(viewer: Any) -> None:
+def reveal_points(viewer: Any, visible: bool) -> None:
     for layer in _results(viewer):
-        layer.visible = False
+        layer.visible = visible
 
 
-def recolour(viewer: Any, colouring: str) -> None:
+def recolour(viewer: Any, title: str) -> None:
     for layer in viewer.layers:
-        if _TABLE in layer.metadata:
-            _paint(layer, colouring)
+        if _TABLE in layer.metadata and layer.visible:
+            _paint(layer, title)
 
 
-def _paint(layer: Any, colouring: str) -> None:
-    if len(layer.data):
-        for name, value in _colours(layer.metadata[_DRAWN], colouring).items():
-            setattr(layer, name, value)
-        layer.face_colorbar.visible = True
+def _paint(layer: Any, title: str) -> None:
+    # Each of these changes would otherwise rebuild the whole layer.
+    with layer.events.blocker_all():
+        for name, value in _colours(layer.metadata[_TABLE], layer.metadata[_DRAWN], title).items():
+            if len(layer.data):
+                setattr(layer, name, value)
+    layer.refresh()
+    layer.events.face_contrast_limits()
 
 
 def table_reader(path: str | list[str]) -> Callable[[str | list[str]], list[_LayerData]]:
@@ -136,7 +142,7 @@ def _read_layers(path: str | list[str]) -> list[_LayerData]:
     for file in [path] if isinstance(path, str) else path:
         if (rows := read_table(file)).empty:
             raise InputError(f"{file} holds no localizations.")
-        layers.append(_layer_data(Path(file).stem, rows, next(iter(COLOURINGS))))
+        layers.append(_layer_data(Path(file).stem, rows, table.TITLES[table.Z]))
     if viewer := napari.current_viewer():
 
         def present(event: Any) -> None:

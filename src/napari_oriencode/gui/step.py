@@ -9,6 +9,7 @@ from qtpy.QtWidgets import QFormLayout, QGroupBox, QHBoxLayout, QLabel, QSizePol
 from napari_oriencode.errors import InputError
 
 _T = TypeVar("_T")
+DONE = "✓"
 
 
 def text_label() -> QLabel:
@@ -52,9 +53,14 @@ class Step(QGroupBox):
         self.unfold.toggled.connect(lambda is_open: self.unfold.setText(f"{'▾' if is_open else '▸'} {more}"))
         self._column = QVBoxLayout(self)
         self._column.setSpacing(3)
+        self._column.setContentsMargins(6, 6, 6, 4)
+        self._title = title
         self.add(shown, self.unfold, folded)
         self.unfold.setVisible(bool(more))
         folded.hide()
+
+    def mark(self, state: str) -> None:
+        self.setTitle(f"{self._title}  {state}".strip())
 
     def add(self, *widgets: QWidget) -> None:
         for widget in widgets:
@@ -86,7 +92,23 @@ class Outcome(Generic[_T]):
         self.value = None
         self.label.hide()
 
+    @property
+    def loaded(self) -> bool:
+        return self.value is not None and self._made_from is None
+
+    @property
+    def outdated(self) -> bool:
+        return self.value is not None and self._made_from is not None and self._made_from != self.inputs()
+
+    @property
+    def wanted(self) -> bool:
+        return self.value is None or self.outdated
+
+    @property
+    def state(self) -> str:
+        return "" if self.value is None else "(out of date)" if self.outdated else DONE
+
     def refresh(self) -> None:
-        outdated = self._made_from is not None and self._made_from != self.inputs()
+        outdated = self.outdated
         self.label.setText("Out of date: its inputs have changed. " * outdated + self._summary)
         self.label.setStyleSheet("color: #d99a1f" if outdated else "")

@@ -25,10 +25,12 @@ def _guarded(job: Job[Any]) -> Job[tuple[Any, Exception | None]]:
 
 class JobPanel(QWidget):
     busy_changed = Signal(bool)
+    sighted = Signal(object)
 
     def __init__(self) -> None:
         super().__init__()
         self.status, self.note = text_label(), text_label()
+        self.note.hide()
         self.bar, self.cancel_button = QProgressBar(), QPushButton("Cancel")
         self.stop_button = QPushButton("Stop and keep")
         self.stop_button.setToolTip("End training now, and use the network as far as it has come")
@@ -38,7 +40,9 @@ class JobPanel(QWidget):
         self.bar.setTextVisible(False)
         self.cancel_button.setEnabled(False)
         self.cancel_button.clicked.connect(self.cancel)
+        self.cancel_button.setToolTip("End the job. Localizations found so far are kept")
         layout = QGridLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
         layout.addWidget(self.note, 0, 0, 1, 3)
         layout.addWidget(self.status, 1, 0, 1, 3)
         layout.addWidget(self.bar, 2, 0)
@@ -47,16 +51,24 @@ class JobPanel(QWidget):
         self.notes: list[str] = []
         self._worker: Any = None
         self._stop: Event | None = None
+        self.closed, self._last_word = False, ""
         self._outcome: tuple[Any, Exception | None] | None = None
         self._countdown = Countdown()
+        self.destroyed.connect(lambda: self.shut())
 
     @property
     def busy(self) -> bool:
         return self._worker is not None
 
-    def start(self, job: Job[Any], then: Callable[[Any], object], stop: Event | None = None) -> None:
-        """`then` gets the result on the GUI thread, unless the job fails or is cancelled. `stop` ends it early."""
-        self._job, self._then, self._stop = _guarded(job), then, stop
+    def start(
+        self,
+        job: Job[Any],
+        then: Callable[[Any], object],
+        stop: Event | None = None,
+        otherwise: Callable[[], object] = lambda: None,
+    ) -> None:
+        """`then` gets the result on the GUI thread; `otherwise` is called if there is none. `stop` ends a job early."""
+        self._job, self._then, self._stop, self._otherwise = _guarded(job), then, stop, otherwise
         self._outcome, self._countdown = None, Countdown()
 
         def work() -> Job[object]:
@@ -65,8 +77,10 @@ class JobPanel(QWidget):
         self._worker = create_worker(work, _start_thread=False)
         self._worker.yielded.connect(self._advance)
         self._worker.returned.connect(self._keep)
+        # A worker that quits leaves its generator open, and with it the job's files. This panel may be gone by then.
+        self._worker.finished.connect(lambda job=self._job: job.close())
         self._worker.finished.connect(self._finish)
-        self.notes = []
+        self.notes, self._last_word = [], ""
         self.say("Starting")
         self._announce()
         self._worker.start()
@@ -74,6 +88,11 @@ class JobPanel(QWidget):
     def cancel(self) -> None:
         if self._worker:
             self._worker.quit()
+
+    def shut(self) -> None:
+        """The window is going: end the job, and show nothing more."""
+        self.closed = True
+        self.cancel()
 
     def say(self, text: str, alarming: bool = False) -> None:
         self.status.setText(text)
@@ -89,29 +108,38 @@ class JobPanel(QWidget):
         self.busy_changed.emit(self.busy)
 
     def _advance(self, progress: Progress) -> None:
+        if self.closed:
+            return
+        if progress.sight is not None:
+            self.sighted.emit(progress.sight)
+        if progress.note and progress.done == 1:
+            self._last_word = progress.note
         self.bar.setValue(round(_BAR_STEPS * progress.done))
         self.say(self._countdown.describe(progress))
         if progress.note and progress.done < 1:
             self.notes.append(progress.note)
             self.note.setText(" ".join(self.notes))
+            self.note.show()
 
     def _keep(self, outcome: tuple[Any, Exception | None]) -> None:
         self._outcome = outcome
 
     def _finish(self) -> None:
-        # A worker that quits leaves its generator open, and with it the job's files.
-        self._job.close()
         self._worker = None
-        self.note.clear()
+        if self.closed:
+            return
+        self.note.hide()
         self._announce()
         if self._outcome is None:
             self.say("Cancelled.")
+            self._otherwise()
             return
         (result, error), self._outcome = self._outcome, None
         if error:
             self.complain(error)
+            self._otherwise()
             return
-        self.say("Done.")
+        self.say(self._last_word if self._last_word.startswith("Wrote") else "Done.")
         try:
             self._then(result)
         except Exception as failure:

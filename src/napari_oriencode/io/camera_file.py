@@ -2,19 +2,21 @@
 
 import os
 import re
-import tomllib
 from pathlib import Path
 
 from platformdirs import user_config_path
-from pydantic import ValidationError
 
 from napari_oriencode.camera_settings import CameraSettings
-from napari_oriencode.errors import InputError, explain
-from napari_oriencode.io.atomic import replacing
+from napari_oriencode.errors import InputError
+from napari_oriencode.io.settings_file import read_settings, write_settings
+
+
+def config_folder() -> Path:
+    return Path(os.environ.get("ORIENCODE_CONFIG") or user_config_path("napari-oriencode"))
 
 
 def _presets_folder() -> Path:
-    return Path(os.environ.get("ORIENCODE_CONFIG") or user_config_path("napari-oriencode")) / "cameras"
+    return config_folder() / "cameras"
 
 
 def preset_names() -> list[str]:
@@ -40,18 +42,8 @@ def load_camera(path: str | Path) -> CameraSettings:
     if not path.is_file():
         known = f" The remembered cameras are {', '.join(preset_names())}." if preset_names() else ""
         raise InputError(f"There is no camera file at {path}.{known}")
-    try:
-        return CameraSettings(**tomllib.loads(path.read_text(encoding="utf-8-sig")))
-    except ValidationError as error:
-        raise InputError(f"In {path}, {explain(error)}") from error
-    except ValueError as error:
-        raise InputError(f"{path} is not a camera file, with lines like 'em_gain = 300' ({error}).") from error
+    return read_settings(path, CameraSettings, "a camera file, with lines like 'em_gain = 300'")
 
 
 def save_camera(camera: CameraSettings, path: str | Path) -> None:
-    figures = camera.model_dump(exclude_none=True)
-    optics = figures.pop("optics")
-    lines = [f"{name} = {value}" for name, value in figures.items()]
-    lines += ["", "[optics]", *(f"{name} = {value}" for name, value in optics.items())] if optics else []
-    with replacing(Path(path)) as temporary:
-        temporary.write_text("\n".join(lines) + "\n", encoding="utf-8")
+    write_settings(Path(path), camera.model_dump(exclude_none=True))

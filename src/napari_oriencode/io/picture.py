@@ -1,27 +1,41 @@
-"""A picture of a table, for where there is no napari window."""
+"""Rendered images as files that know the size of their pixels."""
 
 from pathlib import Path
+from typing import Any
 
-import pandas as pd
-from matplotlib.figure import Figure
+import tifffile
+from numpy.typing import NDArray
+from PIL import Image
 
-from napari_oriencode import table
+from napari_oriencode.errors import InputError
 from napari_oriencode.io.atomic import replacing
 
+_NM_PER_INCH = 25.4e6
+_OURS = "napari-oriencode"
 
-def save_picture(rows: pd.DataFrame, path: Path) -> None:
-    """The localizations from above, coloured by z, as a PNG."""
-    figure = Figure(figsize=(8, 7), layout="constrained")
-    axes = figure.subplots()
-    dots = axes.scatter(rows[table.X], rows[table.Y], c=rows[table.Z], s=1.5, cmap="turbo", linewidths=0)
-    axes.set(
-        xlabel=table.X,
-        ylabel=table.Y,
-        aspect="equal",
-        facecolor="black",
-        title=f"{len(rows):,} localizations",
-    )
-    axes.invert_yaxis()
-    figure.colorbar(dots, label=table.Z)
+
+def is_png(path: Path) -> bool:
+    if path.suffix.lower() not in (".png", ".tif", ".tiff"):
+        raise InputError(f"An image cannot be written as {path.name}. Name it .tif or .png.")
+    return path.suffix.lower() == ".png"
+
+
+def is_our_tiff(path: Path) -> bool:
+    """Any other might be raw data."""
+    try:
+        with tifffile.TiffFile(path) as file:
+            return bool(file.pages.first.software == _OURS)
+    except (OSError, ValueError, IndexError):
+        return False
+
+
+def save_picture(image: NDArray[Any], pixel_nm: float, corner_nm: tuple[float, float], path: Path) -> None:
+    """`image` is RGB or, in a TIFF, counts. ImageJ shows the table's own coordinates for it, in µm."""
     with replacing(path) as temporary:
-        figure.savefig(temporary, format="png", dpi=130)
+        if is_png(path):
+            Image.fromarray(image).save(temporary, "png", dpi=(_NM_PER_INCH / pixel_nm,) * 2)
+            return
+        facts = {"unit": "um", "yorigin": -corner_nm[0] / pixel_nm, "xorigin": -corner_nm[1] / pixel_nm}
+        tifffile.imwrite(
+            temporary, image, imagej=True, resolution=(1000 / pixel_nm,) * 2, metadata=facts, software=_OURS
+        )

@@ -10,6 +10,10 @@ from napari_oriencode.settings import Settings
 
 CHANNELS = 13
 PROBABILITY, MEAN, SIGMA, WIDTH, BACKGROUND = 0, slice(1, 5), slice(5, 9), slice(9, 12), 12
+NAMES = (
+    *("probability", "x offset (nm)", "y offset (nm)", "z (nm)", "photons"),
+    *("σ x (nm)", "σ y (nm)", "σ z (nm)", "σ photons", "width x", "width y", "width z", "background (photons)"),
+)
 
 # An untrained network then starts near the truth: few pixels hold an emitter.
 _LOGIT_OFFSET = -5.0
@@ -83,10 +87,25 @@ def guesses_around(
     )
     near_rows, near_columns = rows.clamp(0, shape[0] - 1), columns.clamp(0, shape[1] - 1)
     values = at_pixels(raw, frame[:, None], near_rows, near_columns)
-    origin = torch.stack([columns + 0.5, rows + 0.5, torch.zeros_like(rows), torch.full_like(rows, 2)], -1)
+    guess = _guess(values, columns + 0.5, rows + 0.5)
+    return guess._replace(logit=guess.logit.where((rows == near_rows) & (columns == near_columns), -1e4))
+
+
+def in_units(raw: Tensor, scales: Scales, shape: tuple[int, ...]) -> Tensor:
+    """(13, rows, columns): one frame's channels, as `NAMES` lists them."""
+    values = torch.stack([as_image(channel, shape).flatten() for channel in raw.unbind(-1)], 1)
+    guess = _guess(values, *torch.zeros(2, len(values)))
+    (xyz, photons), light = scales.emitters(guess.mean), scales.light(values[:, BACKGROUND])
+    sigmas = guess.sigma[:, :3] * scales.units_nm(xyz), guess.sigma[:, 3] * guess.mean[:, 3].abs() * scales.photons / 2
+    return torch.column_stack([torch.sigmoid(guess.logit), xyz, photons, *sigmas, guess.width, light]).T.reshape(
+        -1, *shape
+    )
+
+
+def _guess(values: Tensor, x_px: Tensor, y_px: Tensor) -> Guess:
     return Guess(
-        logit=logits(values).where((rows == near_rows) & (columns == near_columns), -1e4),
-        mean=values[..., MEAN] + origin,
+        logit=logits(values),
+        mean=values[..., MEAN] + torch.stack([x_px, y_px, torch.zeros_like(x_px), torch.full_like(x_px, 2)], -1),
         sigma=0.005 + 3 * torch.sigmoid(2 * values[..., SIGMA] - 1.5),
         width=0.25 + torch.sigmoid(values[..., WIDTH]),
     )

@@ -1,13 +1,15 @@
 """From movies and a model to tables."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 import torch
 
+from napari_oriencode.calibration.result import Calibration
 from napari_oriencode.camera import Camera
 from napari_oriencode.device import choose_device
 from napari_oriencode.errors import InputError
@@ -27,6 +29,13 @@ from napari_oriencode.table import LOG_LIKELIHOOD_RATIO, WIF
 from napari_oriencode.wif.scorer import Scorer
 
 
+class Found(NamedTuple):
+    """The latest rows, and the record of the table that all so far would make."""
+
+    rows: pd.DataFrame
+    record: dict[str, object]
+
+
 @dataclass(frozen=True)
 class _Task:
     """A movie that has passed its checks."""
@@ -40,7 +49,7 @@ class _Task:
     record: dict[str, object]
 
     def stream(self, deliver: Callable[[pd.DataFrame], None]) -> Job[int]:
-        """Hand over the rows as they are found, and count them."""
+        """Hand over the rows as they are found, and count them. They are also the progress's sight."""
         psf, progress = self.model.psf, Progress(STAGE)
         scorer = Scorer(psf, self.camera, self.model.depth.trained, self.device) if self.wif else None
         with Movie(self.path, self.selection) as frames:
@@ -55,6 +64,8 @@ class _Task:
                     scores = yield from within(scorer.score(item.counts, spots, item.background), progress)
                     rows[WIF], rows[LOG_LIKELIHOOD_RATIO] = (score[item.reported].numpy() for score in scores)
                 deliver(rows)
+                record = self.record | {"last frame": frames.origin[0] + item.first + len(item.counts)}
+                yield replace(progress, sight=Found(rows, record))
         return tabulate.rows
 
     def collect(self) -> Job[pd.DataFrame]:
@@ -95,7 +106,7 @@ def localize_to_file(
     sources, outputs = paths(movies), [Path(output)]
     tasks = yield from _prepare(sources, model, camera, selection, wif, check, device)
     if len(sources) > 1 or Path(output).is_dir():
-        outputs = _outputs_in(Path(output), sources)
+        outputs = outputs_in(Path(output), sources)
     check_outputs([file for path in outputs for file in files_written(path)], [*sources, model, camera])
     for task, path in zip(tasks, outputs, strict=True):
         if format_for(path, None) == "thunderstorm":
@@ -133,6 +144,7 @@ def _prepare(
             "movie": {"name": path.resolve().name, **shape, "selection": selection.model_dump(exclude_none=True)},
             "camera": used.model_dump(),
             "model": {"name": None if isinstance(model, Model) else Path(model).name, **loaded.facts()},
+            "calibration": str(Calibration(loaded.psf)),
             "device": on.type,
             "z": used.optics.describe_z(),
             "notes": notes,
@@ -141,7 +153,7 @@ def _prepare(
     return tasks
 
 
-def _outputs_in(folder: Path, movies: list[Path]) -> list[Path]:
+def outputs_in(folder: Path, movies: list[Path]) -> list[Path]:
     if folder.is_file():
         raise InputError(f"{folder} is a file. For several movies the output is a folder.")
     outputs = [folder / f"{movie.resolve().name if movie.is_dir() else movie.stem}.csv" for movie in movies]

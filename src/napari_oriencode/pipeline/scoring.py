@@ -12,9 +12,9 @@ from napari_oriencode.device import choose_device
 from napari_oriencode.errors import InputError
 from napari_oriencode.io.movies.movie import Movie
 from napari_oriencode.io.movies.selection import EVERYTHING, Selection
-from napari_oriencode.io.tables.files import files_written, read_table
+from napari_oriencode.io.tables.files import files_written
 from napari_oriencode.pipeline.files import AnyCamera, File, check_outputs, tell
-from napari_oriencode.pipeline.tables import export
+from napari_oriencode.pipeline.tables import AnyTable, export, rows_of, sources_of
 from napari_oriencode.pipeline.training import psf_and_camera
 from napari_oriencode.progress import Job, Progress, within
 from napari_oriencode.psf.render import Spots
@@ -31,7 +31,7 @@ _CHUNK_PIXELS = 2**22
 
 def wif(
     movie: File,
-    table: pd.DataFrame | File,
+    table: AnyTable,
     psf: PSF | File | None = None,
     camera: AnyCamera = None,
     *,
@@ -41,11 +41,11 @@ def wif(
     device: str = "auto",
 ) -> Job[pd.DataFrame]:
     """The table with `wif` and `log_likelihood_ratio` filled in. Without a `psf` the movie is taken for 2D."""
-    on, sources = choose_device(device), files_written(Path(table)) if isinstance(table, File) else []
+    on, sources = choose_device(device), sources_of(table)
     check_outputs(files_written(Path(output)) if output else [], [movie, psf, camera, *sources])
     with Movie(movie, selection) as frames:
         psf, used, _ = yield from psf_and_camera(frames, psf, camera, check)
-        rows = table if isinstance(table, pd.DataFrame) else read_table(table, used.pixel_size_nm)
+        rows = yield from rows_of(table, used.pixel_size_nm)
         order = np.argsort(rows[t.FRAME].to_numpy(), kind="stable")
         scores, convention = np.zeros((2, len(rows)), np.float32), Convention()
         if len(rows):
@@ -78,8 +78,9 @@ def _as_spots(rows: pd.DataFrame, movie: Movie, psf: PSF, camera: Camera) -> Spo
     if not has_z and not is_planar(psf):
         raise InputError("The table has no z, but the PSF is a 3D one. For a 2D movie, give no PSF.")
     first, top, left = movie.origin
-    z = rows[t.Z].to_numpy() / camera.optics.z_factor if has_z else np.zeros(len(rows))
-    xyz = np.column_stack([rows[t.X] - left * camera.pixel_size_nm, rows[t.Y] - top * camera.pixel_size_nm, z])
+    z = t.as_seen(rows, t.Z).to_numpy() / camera.optics.z_factor if has_z else np.zeros(len(rows))
+    x, y = (t.as_seen(rows, axis) - start * camera.pixel_size_nm for axis, start in ((t.X, left), (t.Y, top)))
+    xyz = np.column_stack([x, y, z])
     photons = (
         np.nan_to_num(rows[t.PHOTONS].to_numpy(float), posinf=0).clip(0) if t.PHOTONS in rows else np.ones(len(rows))
     )

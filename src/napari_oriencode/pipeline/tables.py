@@ -10,6 +10,21 @@ from napari_oriencode.pipeline.files import File, check_outputs, tell
 from napari_oriencode.progress import Job, Progress
 from napari_oriencode.table import Format
 
+AnyTable = pd.DataFrame | File
+
+
+def sources_of(table: AnyTable) -> list[Path]:
+    return files_written(Path(table)) if isinstance(table, File) else []
+
+
+def rows_of(table: AnyTable, pixel_size_nm: float | None = None) -> Job[pd.DataFrame]:
+    if isinstance(table, pd.DataFrame):
+        return table
+    yield Progress("Reading")
+    rows = read_table(table, pixel_size_nm)
+    yield from tell([rows.attrs["origin"]] if "origin" in rows.attrs else [])
+    return rows
+
 
 def export(rows: pd.DataFrame, output: File, format: Format | None = None) -> Job[None]:
     """Write a table, with its `attrs` beside it. By default a .hdf5 is Picasso's and any other ThunderSTORM's."""
@@ -21,8 +36,5 @@ def export(rows: pd.DataFrame, output: File, format: Format | None = None) -> Jo
 def convert(table: File, output: File, format: Format | None = None, pixel_size_nm: float | None = None) -> Job[None]:
     """Read ThunderSTORM's, Picasso's, SMAP's, DECODE's, ZOLA's or rapidSTORM's table, and `export` it."""
     format, known = format_for(Path(output), format), CameraSettings(pixel_size_nm=pixel_size_nm)
-    check_outputs(files_written(Path(output)), files_written(Path(table)))
-    yield Progress("Reading")
-    rows = read_table(table, known.pixel_size_nm)
-    yield from tell([rows.attrs["origin"]] if "origin" in rows.attrs else [])
-    yield from export(rows, output, format)
+    check_outputs(files_written(Path(output)), sources_of(table))
+    yield from export((yield from rows_of(table, known.pixel_size_nm)), output, format)

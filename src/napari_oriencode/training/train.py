@@ -26,6 +26,7 @@ from napari_oriencode.survey.ranges import NO_MOLECULES
 from napari_oriencode.survey.spots import STAGE as SURVEYING
 from napari_oriencode.training import lessons
 from napari_oriencode.training.adversary import Adversary
+from napari_oriencode.training.examiner import Examiner
 from napari_oriencode.training.learner import ANCHOR_WEIGHT, Learner
 from napari_oriencode.training.resurvey import resurvey
 from napari_oriencode.training.schedule import Schedule
@@ -100,10 +101,11 @@ def train(
     learner, simulator = Learner(model.network, settings.seed, recipe.anchor), simulator_for(model)
     replay = lessons.Replay[Batch](rng, _REPLAYED)
     side_px, roominess, settled = lessons.whole_side_px(psf, z_range_nm), lessons.roominess(psf), False
+    examiner = Examiner(model, counts)
     for done, pace in schedule:
-        yield (progress := Progress(STAGE, done))
+        yield (progress := Progress(STAGE, done, sight=examiner.when_due(done, schedule.steps)))
         if not settled and _SETTLED_SHARE <= done < 2 * _SETTLED_SHARE and schedule.steps >= _SETTLED_STEPS:
-            ranges, amounts = yield from within(look_again(model), progress)
+            ranges, amounts = yield from within(look_again(model), replace(progress, sight=None))
             model, settled = replace(model, psf=optics.changed(amounts), ranges=ranges), True
             simulator = simulator_for(model)
         if settings.adversarial and not learner.adversary and done >= _SETTLED_SHARE:

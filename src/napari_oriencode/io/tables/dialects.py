@@ -31,7 +31,7 @@ def plain(header: str) -> tuple[str, str | None]:
     return re.sub(r"[\W_]", "", name), unit
 
 
-_COMMON = {plain(column)[0]: column for column in t.ORDER}
+_COMMON = {plain(column)[0]: column for column in t.ORDER} | {f"{axis[0]}rawnm": raw for axis, raw in t.RAW.items()}
 _NM_IN_NAME = {f"{axis}{unit}": _COMMON[axis] for axis in "xyz" for unit in ("nm", "nano")}
 
 SMAP_NAMES = {

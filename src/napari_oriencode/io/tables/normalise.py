@@ -10,7 +10,7 @@ from napari_oriencode.errors import InputError
 from napari_oriencode.io.tables.dialects import PIXELS, Dialect, plain
 
 _ALONG_Y = (t.Y, t.WIDTH_Y, t.UNCERTAINTY_Y)
-_AXIAL = (t.Z, t.UNCERTAINTY_Z)
+_NEVER_IN_PIXELS = (t.Z, t.UNCERTAINTY_Z, *t.RAW.values())
 
 
 def our_name(header: str, dialect: Dialect) -> str | None:
@@ -57,7 +57,7 @@ def normalised(path: Path, rows: pd.DataFrame, dialect: Dialect, pixel_nm: tuple
 
 
 def _nm_per_unit(path: Path, header: str, ours: str, dialect: Dialect, pixel_nm: tuple[float, float] | None) -> float:
-    unit = plain(header)[1] or ("nm" if ours in _AXIAL else dialect.unit)
+    unit = plain(header)[1] or ("nm" if ours in _NEVER_IN_PIXELS else dialect.unit)
     if unit in t.NM_PER:
         return t.NM_PER[unit]
     if unit not in PIXELS:

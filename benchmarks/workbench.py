@@ -1,0 +1,123 @@
+"""The dock with ten million localizations, and the analyses against the truth. Run it on a quiet machine.
+
+xvfb-run -a -s "-screen 0 1600x1000x24" python benchmarks/workbench.py FOLDER
+
+FOLDER is one that `accuracy.py --folder` has filled, with `cell`, `haze-1.5` and `sparse` among its scenes.
+"""
+
+import dataclasses
+import os
+import resource
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import napari
+import numpy as np
+import pandas as pd
+from harness import BENCH, oriencode
+from qtpy.QtCore import QTimer
+from qtpy.QtWidgets import QApplication
+
+from napari_oriencode import api
+from napari_oriencode.gui import display
+
+sys.path.insert(0, str(BENCH))
+import make
+import scenes
+
+FOLDER, XYZ = Path(sys.argv[1]), ["x [nm]", "y [nm]", "z [nm]"]
+os.environ["ORIENCODE_CONFIG"] = tempfile.mkdtemp()
+
+
+def tiled(table, rows):
+    """The table side by side with itself, in order of frame."""
+    copies = -(-rows // len(table))
+    across, copy = int(np.ceil(copies**0.5)), np.tile(np.arange(copies, dtype=np.int16), len(table))[:rows]
+    columns = {
+        name: np.repeat(values.to_numpy(np.float32 if values.dtype == float else None), copies)[:rows]
+        for name, values in table.items()
+    }
+    columns["x [nm]"] += copy % across * np.float32(12_870)
+    columns["y [nm]"] += copy // across * np.float32(9_730)
+    return pd.DataFrame(columns, copy=False)
+
+
+def drift():
+    truth = pd.read_csv(FOLDER / "cell.truth.csv").groupby("frame")[["drift_x", "drift_y", "drift_z"]].first()
+    api.export(tiled(api.read_table(FOLDER / "cell.csv"), 10**6), FOLDER / "million.csv")
+    for name in "cell.csv", "million.csv":
+        seconds, _ = oriencode("drift", FOLDER / name, "-o", FOLDER / "corrected.csv", "--trace", FOLDER / "trace.csv")
+        trace = pd.read_csv(FOLDER / "trace.csv", index_col="frame")
+        print(
+            f"drift of {name}: RMS error {(trace.to_numpy() - truth.loc[trace.index].to_numpy()).std(0).round(1)} nm, {seconds:.1f} s"
+        )
+
+
+def nena():
+    def again(rng, count, field):
+        return scenes.tubules(rng, count // 6, field)[rng.integers(count // 6, size=count)]
+
+    for name, haze in ("sparse", 0), ("haze-1.5", 60):
+        scene = dataclasses.replace(scenes.SCENES[name], in_focus=20 if haze else 3, structure=again, frames=1500)
+        make.write(FOLDER / "again", make.ASTIGMATIC, {name: scene}, seed=7)
+        table = api.localize(FOLDER / "again" / f"{name}.tif", FOLDER / f"{name}.model", wif=False, check=False)
+        truth = pd.read_csv(FOLDER / "again" / f"{name}.truth.csv").rename(columns=dict(zip("xyz", XYZ, strict=True)))
+        true_nm = api.compare(table, truth[truth["z [nm]"].abs() < 650]).rmse_lateral_nm / 2**0.5
+        print(f"{name}, six blinks each: true RMS error {true_nm:.1f} nm an axis. {api.quality(table)}")
+
+
+def window():
+    viewer = napari.Viewer()
+    _, dock = viewer.window.add_plugin_dock_widget("napari-oriencode", "3D localization")
+    viewer.window.resize(1366, 728)
+    # Software OpenGL would take longer to draw than all that is timed.
+    viewer.window._qt_viewer.canvas.native.setUpdatesEnabled(False)
+
+    def timed(what, action):
+        start = time.perf_counter()
+        action()
+        while dock.jobs.busy or dock.display.picture.busy:
+            QApplication.processEvents()
+            time.sleep(0.002)
+        print(f"{what}: {time.perf_counter() - start:.3f} s")
+
+    def stall(button):
+        ticks, timer = [], QTimer()
+        timer.timeout.connect(lambda: dock.jobs.busy and ticks.append(time.perf_counter()))
+        timer.start(5)
+        timed(button, dock.buttons[button].click)
+        print(f"    longest stall {np.diff(ticks).max(initial=0):.3f} s. {dock.jobs.status.text()}")
+
+    dock.data.movie.choose(FOLDER / "cell.tif")
+    dock.data.fill(api.load_camera(FOLDER / "camera.toml"))
+    dock.psf.beads.choose(FOLDER / "beads.tif")
+    dock.psf.settings.fields["z_step_nm"].value, dock.network.settings.fields["steps"].value = "10", "200"
+    dock.data.part.fill(api.Selection(frames="1-1500"))
+    for button in "Calibrate", "Train", "Localize":
+        stall(button)
+
+    rows = tiled(api.read_table(FOLDER / "cell.csv"), 10**7)
+    timed("show 10 million rows", lambda: dock.table.adopt(rows, "the benchmark"))
+    for mode, least in (display.POINTS, 0.0), (display.IMAGE, 0.3):
+        timed(f"{mode}: show", lambda mode=mode: dock.display.mode.setCurrentText(mode))
+        for title in "WIF confidence", "z (nm)":
+            timed(f"{mode}: recolour", lambda title=title: dock.display.colouring.setCurrentText(title))
+        timed(f"{mode}: filter", lambda least=least: dock.result.filter({"wif": (least, 1), "z [nm]": (-400, 400)}))
+    viewer.scene.camera.zoom *= 5
+    timed("zoom", dock.display._draw_image)
+    dock.display.mode.setCurrentText(display.MOVIE)
+    for frame in 100, 1200:
+        timed("frame step", lambda frame=frame: viewer.dims.set_point(0, frame))
+    print(f"peak memory so far: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MB")
+    dock.display.mode.setCurrentText(display.IMAGE)
+    for button in "Correct drift", "FRC and NeNA", "Merge":
+        stall(button)
+    print(f"peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MB")
+    viewer.close()
+
+
+for part in window, drift, nena:
+    if part.__name__ in (sys.argv[2:] or [part.__name__]):
+        part()

@@ -1,0 +1,1 @@
+"""What is done with a table once it is there."""

@@ -1,0 +1,80 @@
+"""Precision from molecules that blink more than once: NeNA (Endesfelder et al., Histochem. Cell Biol. 141, 629).
+
+NeNA compares consecutive frames. A network's errors are all but the same in those, so here separate blinks are
+compared. Their distances are a molecule's own scatter, on top of those between its neighbours.
+"""
+
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import nnls
+from scipy.spatial import KDTree
+from scipy.special import i0e
+
+from napari_oriencode import table as t
+from napari_oriencode.analysis.frc import CORRELATED_FRAMES
+from napari_oriencode.analysis.linking import Array, bursts_of, links, sigmas_nm
+from napari_oriencode.errors import InputError
+from napari_oriencode.progress import Job, Progress
+
+STAGE = "Measuring the precision"
+# Over more frames, drift would add to the distances.
+_MOST_FRAMES_APART = 400
+_MOST_ROWS, _MOST_PAIRS = 500_000, 2_000_000
+# Distances are in units of the σ that the table gives a pair; the fit finds by what factor those are off.
+_EDGES = np.linspace(0, 9, 61)
+_FACTORS, _LINE_WIDTHS = np.geomspace(0.25, 2.5, 60), (1, 1.3, 1.7, 2.2, 3, 4.5)
+_LEAST_EVIDENCE, _LEAST_SHARE = 80.0, 0.05
+
+
+class Precision(NamedTuple):
+    """`lateral_nm` is the RMS error along one axis; `factor` is that over the table's own uncertainty."""
+
+    lateral_nm: float
+    factor: float
+    distance: Array
+    pairs: Array
+    fitted: Array
+
+
+def precision(rows: pd.DataFrame) -> Job[Precision]:
+    if len(rows) > _MOST_ROWS:
+        rows = rows[rows[t.FRAME] <= np.partition(rows[t.FRAME].to_numpy(), _MOST_ROWS)[_MOST_ROWS]]
+    burst, sigma = bursts_of(len(rows), *(yield from links(rows))), sigmas_nm(rows, t.UNCERTAINTY_XY)
+    shuffled = np.random.default_rng(0).permutation(len(rows))
+    one = shuffled[np.unique(burst[shuffled], return_index=True)[1]]
+    pairs = yield from _distances(rows[[t.X, t.Y]].to_numpy(float)[one], rows[t.FRAME].to_numpy()[one], sigma[one])
+
+    d, weight = (_EDGES[1:] + _EDGES[:-1]) / 2, (pairs + 1) ** -0.5
+    fits, without = [], []
+    for factor, wider in itertools.product(_FACTORS, _LINE_WIDTHS):
+        # The molecule itself; its neighbours on a filament; those that lie anywhere.
+        shapes = np.column_stack([d * np.exp(-0.5 * (d / factor) ** 2), d * i0e((d / factor / wider / 2) ** 2), d])
+        amounts, misfit = nnls(shapes * weight[:, None], pairs * weight)
+        fits.append((misfit, factor, shapes * amounts))
+        without.append(nnls(shapes[:, 1:] * weight[:, None], pairs * weight)[1])
+    misfit, factor, parts = min(fits, key=lambda fit: fit[0])
+    evidence, near = (min(without) ** 2 - misfit**2) / max(misfit**2 / len(d), 1), parts[d < 2 * factor].sum(0)
+    if evidence < _LEAST_EVIDENCE or near[0] < _LEAST_SHARE * near.sum():
+        raise InputError(f"Too few molecules blink again within {_MOST_FRAMES_APART} frames to measure the precision.")
+    return Precision(float(factor * np.sqrt(np.mean(sigma**2))), float(factor), d, pairs, parts.sum(1))
+
+
+def _distances(xy: Array, frame: np.ndarray, sigma: Array) -> Job[Array]:
+    """Their histogram, over pairs that are neither too near in time nor too far."""
+    usual = sigma < 2 * np.median(sigma) if len(sigma) else np.zeros(0, bool)
+    counts, seen = np.zeros(len(_EDGES) - 1), 0
+    for start in np.unique(frame // _MOST_FRAMES_APART) * _MOST_FRAMES_APART:
+        yield Progress(STAGE)
+        near = np.flatnonzero(usual & (frame >= start) & (frame < start + 2 * _MOST_FRAMES_APART))
+        tree, reach = KDTree(xy[near]), _EDGES[-1] * 2**0.5 * sigma[usual].max()
+        near = near[:: int((tree.count_neighbors(tree, reach) / _MOST_PAIRS) ** 0.5) + 1]
+        a, b = near[KDTree(xy[near]).query_pairs(reach, output_type="ndarray").T]
+        apart, first = abs(frame[a] - frame[b]), np.minimum(frame[a], frame[b])
+        good = (apart > CORRELATED_FRAMES) & (apart <= _MOST_FRAMES_APART) & (first < start + _MOST_FRAMES_APART)
+        counts += np.histogram((np.hypot(*(xy[a] - xy[b]).T) / np.hypot(sigma[a], sigma[b]))[good], _EDGES)[0]
+        if (seen := seen + len(a)) > 10 * _MOST_PAIRS:
+            break
+    return counts

@@ -1,0 +1,117 @@
+"""The boxes of the dock's Analyse tab."""
+
+import pandas as pd
+
+from napari_oriencode import table as t
+from napari_oriencode.analysis.frc import THRESHOLD
+from napari_oriencode.analysis.settings import DriftSettings, MergeSettings
+from napari_oriencode.analysis.trace import Drift
+from napari_oriencode.errors import InputError
+from napari_oriencode.gui.controls import Controls
+from napari_oriencode.gui.dialogs import ask_which
+from napari_oriencode.gui.forms import SettingsForm
+from napari_oriencode.gui.plots import Plot
+from napari_oriencode.gui.result import Result
+from napari_oriencode.gui.step import DONE, Step, row, text_label
+from napari_oriencode.pipeline import analysing
+
+
+class Changes(Step):
+    """Drift correction and merging. They act on every row, whatever the filters."""
+
+    def __init__(self, controls: Controls, result: Result) -> None:
+        super().__init__("Drift and merging")
+        self._controls, self._result = controls, result
+        self._drift: Drift | None = None
+        self.drift = SettingsForm(DriftSettings, self, DriftSettings.model_fields)
+        self.merging = SettingsForm(MergeSettings, self, MergeSettings.model_fields)
+        self.trace, self.said = (
+            Plot(controls.viewer, "How far the sample has moved", "frame", "drift (nm)", 140),
+            text_label(),
+        )
+        self.trace.hide()
+        buttons = controls.row(
+            (
+                "Correct drift",
+                "Measure the drift in 3D and take it off. The raw positions stay in the table",
+                self._correct,
+            ),
+            ("Save trace…", "Write the drift in each frame as CSV", self._save_trace),
+            ("Merge", "Make one row of a molecule's consecutive frames", self._merge),
+            ("Undo", "Go back to the table as it was found", lambda: result.replace(self._found())),
+        )
+        self.add(buttons, self.trace, self.said)
+        result.changed.connect(self._describe)
+
+    def _found(self) -> pd.DataFrame:
+        return self._result.get() if self._result.found is None else self._result.found
+
+    def _describe(self) -> None:
+        rows = self._result.rows
+        if rows is self._result.found:
+            self._drift = None
+            self.trace.hide()
+        merged, removed = rows.attrs.get("merged"), rows.attrs.get("fiducial rows removed")
+        said = [rows.attrs.get("drift"), removed and f"{removed:,} fiducial rows are removed."]
+        said.append(merged and f"{merged['rows']:,} rows are merged into {len(rows):,}.")
+        self.said.setText(" ".join(filter(None, said)))
+        self.mark(DONE * any(said))
+
+    def _correct(self) -> None:
+        def then(corrected: tuple[pd.DataFrame, Drift]) -> None:
+            rows, self._drift = corrected
+            trace = self._drift.trace.iloc[:: len(self._drift.trace) // 2000 + 1]
+            self.trace.curves(trace[t.FRAME], {axis[0]: trace[axis] for axis in t.axes(trace)})
+            self._result.replace(rows)
+
+        self._controls.jobs.start(analysing.correct_drift(self._result.get(), **dict(self.drift.read())), then)
+
+    def _save_trace(self) -> None:
+        if not self._drift:
+            raise InputError("Correct the drift first.")
+        self._controls.save(analysing.save_trace, self._drift, "drift trace", "-drift.csv")
+
+    def _merge(self) -> None:
+        self._controls.jobs.start(
+            analysing.merge(self._result.get(), **dict(self.merging.read())), self._result.replace
+        )
+
+
+class Measures(Step):
+    """Of the rows that pass the filters."""
+
+    def __init__(self, controls: Controls, result: Result) -> None:
+        super().__init__("Resolution, precision and truth")
+        self._controls, self._result, self.said = controls, result, text_label()
+        self.frc = Plot(controls.viewer, "The resolution is where this falls to 1/7", "frequency (1/µm)", "FRC")
+        self.nena = Plot(controls.viewer, "Distances between blinks, and their fit", "distance (σ)", "pairs")
+        buttons = controls.row(
+            ("FRC and NeNA", "Measure resolution and precision on the rows that pass the filters", self._measure),
+            ("Compare with truth…", "The Jaccard index and RMSE against a table of true positions", self._compare),
+        )
+        self.add(buttons, row(self.frc, self.nena), self.said)
+        result.filtered.connect(self._forget)
+        self._forget()
+
+    def _forget(self) -> None:
+        self.said.clear()
+        self.frc.hide()
+        self.nena.hide()
+
+    def _measure(self) -> None:
+        def then(quality: analysing.Quality) -> None:
+            self.said.setText(str(quality))
+            if not isinstance(ring := quality.resolution, str):
+                near = ring.per_nm < 3 / ring.resolution_nm
+                self.frc.curves(1000 * ring.per_nm[near], {"": ring.correlation[near]})
+                self.frc.addLine(y=THRESHOLD, pen="grey")
+            if not isinstance(blinks := quality.precision, str):
+                self.nena.curves(blinks.distance, {"seen": blinks.pairs, "fit": blinks.fitted})
+
+        self._controls.jobs.start(self._result.on_passing(analysing.quality), then)
+
+    def _compare(self) -> None:
+        self._result.get()
+        if truth := ask_which(self, self._controls.near, "table of the truth", ".csv *.hdf5 *.h5 *.txt"):
+            job = self._result.on_passing(lambda rows: analysing.compare(rows, truth))
+            self._controls.jobs.start(job, lambda comparison: self.said.setText(str(comparison)))

@@ -1,0 +1,92 @@
+"""What the dock's parts share: the viewer, the job in hand, and buttons that wait for it."""
+
+from collections.abc import Callable
+from pathlib import Path
+from threading import Event
+from typing import Any
+
+from qtpy.QtCore import QObject, Signal  # type: ignore[attr-defined]
+from qtpy.QtWidgets import QPushButton, QWidget
+
+from napari_oriencode.gui.dialogs import ask_where
+from napari_oriencode.gui.step import Outcome, row
+from napari_oriencode.gui.worker import JobPanel
+from napari_oriencode.io.atomic import check_output
+from napari_oriencode.progress import Job
+
+Action = Callable[[], object]
+
+
+class Controls(QObject):
+    """`refreshed` asks each part to show its state, and `spotlit` asks the dock to scroll to a widget."""
+
+    refreshed = Signal()
+    spotlit = Signal(QWidget)
+
+    def __init__(self, viewer: Any) -> None:
+        super().__init__()
+        self.viewer, self.jobs, self.near = viewer, JobPanel(), ""
+        self.buttons: dict[str, QPushButton] = {}
+        self._queue: list[Action] = []
+        self.jobs.busy_changed.connect(self.refresh)
+
+    def row(self, *actions: tuple[str, str, Action]) -> QWidget:
+        """Buttons, each from its text, its tooltip and what it does."""
+        for text, tooltip, action in actions:
+            self.buttons[text] = button = QPushButton(text)
+            button.setToolTip(tooltip)
+            button.clicked.connect(lambda _=False, action=action: self.attempt(action))
+        return row(*(self.buttons[text] for text, _, _ in actions))
+
+    def attempt(self, action: Action, *afterwards: Action) -> None:
+        """Do the actions in turn, each after the job of the one before. A failure is said, and ends them."""
+        was_idle = not self.jobs.busy
+        if was_idle:
+            self._queue = list(afterwards)
+            self.jobs.say("")
+        try:
+            action()
+        except Exception as error:
+            self._queue = [] if was_idle else self._queue
+            self.jobs.complain(error)
+        else:
+            if was_idle and not self.jobs.busy:
+                self._go_on()
+        self.refresh()
+
+    def refresh(self) -> None:
+        for button in self.buttons.values():
+            button.setEnabled(not self.jobs.busy)
+        self.refreshed.emit()
+
+    def make(
+        self,
+        job: Job[Any],
+        outcome: Outcome[Any],
+        summarise: Callable[[Any], str] = str,
+        stop: Event | None = None,
+        otherwise: Action = lambda: None,
+    ) -> None:
+        """Run the job whose result is a step's `outcome`."""
+        made_from = outcome.inputs()
+
+        def then(result: object) -> None:
+            outcome.set(result, " ".join([*self.jobs.notes, summarise(result)]), made_from)
+            self.refresh()
+            self.spotlit.emit(outcome.label)
+            self._go_on()
+
+        self.jobs.start(job, then, stop, otherwise)
+
+    def _go_on(self) -> None:
+        if self._queue:
+            self.attempt(*self._queue)
+
+    def ask_where(self, what: str, suffix: str) -> Path | None:
+        return ask_where(self.jobs, self.near, what, suffix)
+
+    def save(self, save: Callable[[Any, Path], None], value: object, what: str, suffix: str) -> None:
+        if path := self.ask_where(what, suffix):
+            check_output(path)
+            save(value, path)
+            self.jobs.say(f"Wrote {path}.")

@@ -1,0 +1,142 @@
+"""The dock's controls for looking at a table."""
+
+import numpy as np
+from matplotlib import colormaps
+from qtpy.QtCore import QTimer
+from qtpy.QtWidgets import QCheckBox, QComboBox
+
+from napari_oriencode import table as t
+from napari_oriencode.analysis.linking import Indices
+from napari_oriencode.analysis.rendering import Colouring
+from napari_oriencode.errors import InputError
+from napari_oriencode.gui import layers, movie_layer, points_layer
+from napari_oriencode.gui.controls import Controls
+from napari_oriencode.gui.picture import IMAGE as IMAGE_LAYER
+from napari_oriencode.gui.picture import Picture
+from napari_oriencode.gui.plots import Plot
+from napari_oriencode.gui.result import Result
+from napari_oriencode.gui.step import Step, row
+from napari_oriencode.progress import Job, Progress
+from napari_oriencode.wif.confidence_map import ConfidenceMap, confidence_map
+
+MAP, IN_FRAME = "WIF confidence map", "In this frame"
+POINTS, IMAGE, DENSITY, MOVIE = "Points", "Image", "Image, uncoloured", "Rings on the movie"
+_SETTLE_MS = 100
+
+
+class Display(Step):
+    def __init__(self, controls: Controls, result: Result) -> None:
+        super().__init__("Display")
+        self._viewer, self._result, self.picture = controls.viewer, result, Picture(controls)
+        self._jobs, self._frames = controls.jobs, np.zeros(0)
+        self._order: Indices | None = None
+        self.mode, self.colouring, self.turned = QComboBox(), QComboBox(), QCheckBox("3D")
+        self.mode.addItems([POINTS, IMAGE, DENSITY, MOVIE])
+        self.mode.setToolTip("An image holds every row, and is drawn again for the region and zoom in view")
+        self.colouring.addItems(list(t.TITLES.values()))
+        self.colouring.setToolTip("An uncertainty is the precision of a position, not the width of its spot")
+        self.turned.setToolTip("Turn the points in three dimensions")
+        self.bar = Plot(self._viewer, "The image's colours", height=68)
+        self.bar.hide()
+        self.form.addRow("Show", row(self.mode, self.turned))
+        self.form.addRow("Colour by", self.colouring)
+        self.add(self.bar, controls.row(("Confidence map", "Show the mean WIF in each 20 nm pixel", self._show_map)))
+
+        self._soon = QTimer(self)
+        self._soon.setSingleShot(True)
+        self._soon.setInterval(_SETTLE_MS)
+        self._soon.timeout.connect(self._draw_image)
+        self.mode.currentTextChanged.connect(self._show)
+        self.colouring.currentTextChanged.connect(self._recolour)
+        self.turned.toggled.connect(self._turn)
+        result.changed.connect(self._begin)
+        result.filtered.connect(self._update)
+        camera = self._viewer.scene.camera
+        for event in camera.events.zoom, camera.events.center:
+            event.connect(self._view_moved)
+        self._viewer.dims.events.point.connect(self._ring_frame)
+
+    def colours(self) -> Colouring | None:
+        """Those of an image."""
+        wanted = self.mode.currentText() != DENSITY
+        return points_layer.colouring_of(self._result.get(), self.colouring.currentText()) if wanted else None
+
+    def _begin(self) -> None:
+        rows = self._result.rows
+        frames = rows[t.FRAME].to_numpy()
+        self._order = None if (frames[1:] >= frames[:-1]).all() else np.argsort(frames, kind="stable")
+        self._frames = frames if self._order is None else frames[self._order]
+        self.picture.clear()
+        points_layer.show_points(self._viewer, rows, self.colouring.currentText(), refit=rows is self._result.found)
+        if rows is self._result.found and len(rows) > points_layer.MOST_POINTS and self.mode.currentText() == POINTS:
+            self.mode.setCurrentText(IMAGE)
+        self._show()
+
+    def _show(self) -> None:
+        mode = self.mode.currentText()
+        layers.hide(self._viewer, MAP, *[IN_FRAME] * (mode != MOVIE))
+        if self._result.found is not None:
+            movie_layer.reveal_movie(self._viewer, mode == MOVIE or self._result.rows.empty)
+        points_layer.reveal_points(self._viewer, mode == POINTS)
+        self.turned.setChecked(self.turned.isChecked() and mode == POINTS)
+        if mode not in (IMAGE, DENSITY):
+            self.picture.clear()
+        self._recolour()
+        self._update(image=False)
+
+    def _turn(self, turned: bool) -> None:
+        if turned:
+            self.mode.setCurrentText(POINTS)
+        self._viewer.dims.ndisplay = 2 + turned
+
+    def _recolour(self) -> None:
+        points_layer.recolour(self._viewer, self.colouring.currentText())
+        self.bar.hide()
+        if self.mode.currentText() == IMAGE and len(self._result.rows) and (colours := self.colours()):
+            (low, high), ramp = colours.limits, colormaps[colours.colormap](np.arange(256)[None], bytes=True)
+            self.bar.label(bottom=t.TITLES[colours.column])
+            self.bar.picture(ramp, (low, 0, high - low, 1))
+        self._draw_image()
+
+    def _update(self, image: bool = True) -> None:
+        if self.mode.currentText() == POINTS:
+            points_layer.filter_points(self._viewer, self._result.passing, self.colouring.currentText())
+        self._ring_frame()
+        if image:
+            self._draw_image()
+
+    def _view_moved(self, _event: object) -> None:
+        if (layer := layers.find(self._viewer, IMAGE_LAYER)) is not None and layer.visible and not self._result.growing:
+            self._soon.start()
+
+    def _draw_image(self) -> None:
+        if self.mode.currentText() in (IMAGE, DENSITY) and len(self._result.rows):
+            self.picture.draw(self._result.rows, self._result.passing, self.colours())
+
+    def _ring_frame(self, _event: object = None) -> None:
+        rows, passing, frame = self._result.rows, self._result.passing, movie_layer.frame_in_view(self._viewer)
+        if self.mode.currentText() == MOVIE and frame and len(rows):
+            own = np.arange(*np.searchsorted(self._frames, [frame, frame + 1]))
+            own = own if self._order is None else self._order[own]
+            own = own if passing is None else own[passing[own]]
+            yx = np.column_stack([t.as_seen(rows, axis).to_numpy()[own] for axis in (t.Y, t.X)])
+            layers.put_rings(self._viewer, IN_FRAME, yx, size=450, border_color="orange")
+
+    def _show_map(self) -> None:
+        if t.WIF not in (rows := self._result.get()) or rows.empty:
+            raise InputError("The table has no WIF. Localize a movie, or score the table, first.")
+
+        def show(found: ConfidenceMap) -> None:
+            colours = colormaps[Colouring.of(rows, t.WIF).colormap](np.linspace(0, 1, 256))
+            colormap = {"colors": colours, "name": "WIF", "nan_color": "black"}
+            self.picture.clear()
+            points_layer.reveal_points(self._viewer, False)
+            layers.put_image(
+                self._viewer, MAP, *found, colormap=colormap, contrast_limits=(-1, 1)
+            ).colorbar.visible = True
+
+        def make() -> Job[ConfidenceMap]:
+            yield Progress("Drawing the map")
+            return confidence_map(rows)
+
+        self._jobs.start(make(), show)

@@ -1,0 +1,78 @@
+"""The table that the dock is working on, and which of its rows pass the filters."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import numpy as np
+import pandas as pd
+from qtpy.QtCore import QObject, Signal  # type: ignore[attr-defined]
+
+from napari_oriencode.analysis.rendering import Mask
+from napari_oriencode.errors import InputError
+from napari_oriencode.progress import Job, Progress
+
+_T = TypeVar("_T")
+
+
+class Result(QObject):
+    """`rows` is the table that was `found`, after any drift correction and merging. Filters remove nothing from it."""
+
+    changed = Signal()
+    filtered = Signal()
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.found: pd.DataFrame | None = None
+        self.rows = pd.DataFrame()
+        self.limits: dict[str, tuple[float, float]] = {}
+        self.passing: Mask | None = None
+        # While a job finds the next table, the picture is that job's.
+        self.growing = False
+
+    def get(self) -> pd.DataFrame:
+        if self.found is None:
+            raise InputError("Localize a movie first.")
+        return self.rows
+
+    def begin(self, found: pd.DataFrame) -> None:
+        self.found, self.limits = found, {}
+        self.replace(found)
+
+    def replace(self, rows: pd.DataFrame) -> None:
+        self.rows, self.passing = rows, None
+        self.changed.emit()
+        self.filter(self.limits)
+
+    def filter(self, limits: dict[str, tuple[float, float]]) -> None:
+        passing = np.ones(len(self.rows), bool)
+        for column, (low, high) in limits.items():
+            values = self.rows[column].to_numpy()
+            passing &= (values >= low) & (values <= high)
+        self.limits, self.passing = limits, passing if limits else None
+        self.filtered.emit()
+
+    @property
+    def count(self) -> int:
+        return len(self.rows) if self.passing is None else int(np.count_nonzero(self.passing))
+
+    def describe_filters(self) -> str:
+        bounds = [
+            (f"{low:.4g} ≤ " * (low > -np.inf), name, f" ≤ {high:.4g}" * (high < np.inf))
+            for name, (low, high) in self.limits.items()
+        ]
+        return ", ".join("".join(parts) for parts in bounds)
+
+    def on_passing(self, job: Callable[[pd.DataFrame], Job[_T]]) -> Job[_T]:
+        """`job`, on the rows that pass now. Picking them out takes time too, and is left to the worker."""
+        rows, passing, filters = self.get(), self.passing, self.describe_filters()
+
+        def narrowed() -> Job[_T]:
+            columns = {}
+            for name in rows:
+                yield Progress("Filtering")
+                columns[name] = rows[name].to_numpy()[passing]
+            kept = pd.DataFrame(columns, copy=False)
+            kept.attrs = rows.attrs | {"filters": filters}
+            return (yield from job(kept))
+
+        return job(rows) if passing is None else narrowed()

@@ -1,0 +1,155 @@
+"""The dock's fourth box: a preview of one frame, then the whole movie."""
+
+from pathlib import Path
+
+import pandas as pd
+from qtpy.QtWidgets import QComboBox
+
+from napari_oriencode import table as t
+from napari_oriencode.gui import layers, movie_layer, psf_step
+from napari_oriencode.gui.chooser import STACKS
+from napari_oriencode.gui.controls import Controls
+from napari_oriencode.gui.data_step import DataStep
+from napari_oriencode.gui.dialogs import ask_movies_and_folder, ask_which, may_replace
+from napari_oriencode.gui.network_step import NetworkStep
+from napari_oriencode.gui.picture import LivePicture
+from napari_oriencode.gui.psf_step import PsfStep
+from napari_oriencode.gui.result import Result
+from napari_oriencode.gui.step import Outcome, Step
+from napari_oriencode.pipeline import localizing, previewing, scoring, tables
+
+PREVIEW, PREVIEWED = "Preview", "Previewed molecules"
+_RAW, _TABLES = "the frame itself", ".csv *.hdf5 *.h5 *.txt"
+
+
+class TableStep(Step):
+    def __init__(self, controls: Controls, data: DataStep, psf: PsfStep, network: NetworkStep, result: Result) -> None:
+        super().__init__("4  Localizations")
+        self._controls, self._data, self._psf, self._model, self._result = controls, data, psf, network.outcome, result
+        self._viewer, self._live, self._found = controls.viewer, LivePicture(controls), list[localizing.Found]()
+        self._preview: previewing.Preview | None = None
+        self.outcome = Outcome[pd.DataFrame](
+            "Localize a movie first.", lambda: (data.movie.text, data.part.typed, data.camera_typed, self._model.value)
+        )
+        self.shown = QComboBox()
+        self.shown.addItems([_RAW, *previewing.VIEWS])
+        self.shown.setToolTip("The model's image, what it leaves unexplained, or one of the network's 13 channels")
+        self.shown.currentTextChanged.connect(self._show_view)
+        self.form.addRow(
+            controls.row(("Preview", "Localize the frame in view, and show:", self._start_preview)), self.shown
+        )
+        buttons = controls.row(
+            ("Localize", "Find the molecules in every frame, with their WIF confidence", self.localize),
+            ("Queue…", "Localize several movies with this model, each to a CSV", self._queue),
+            ("Open table…", "Look at a table made earlier, or by another program", self._open),
+            ("Score table…", "Give another program's table of this movie its WIF confidence", self._score),
+        )
+        self.add(buttons, self.outcome.label)
+        controls.jobs.sighted.connect(self._watch)
+        self._viewer.dims.events.point.connect(self._leave_preview)
+
+    def _start_preview(self) -> None:
+        data, frame = self._data, movie_layer.frame_in_view(self._viewer) or 1
+        middle_nm = self._viewer.scene.camera.center[-2:]
+        job = previewing.preview(
+            data.movie.read(), self._model.get(), frame, data.camera(), around_nm=middle_nm, **data.options()
+        )
+        self._controls.jobs.start(job, self._show_preview)
+
+    def _show_preview(self, preview: previewing.Preview) -> None:
+        movie_layer.place_movie(self._viewer, preview.pixel_size_nm)
+        movie_layer.show_only(self._viewer, refit=False)
+        self._preview = preview
+        self._show_view()
+        layers.put_rings(self._viewer, PREVIEWED, preview.rows[[t.Y, t.X]].to_numpy(), size=450, border_color="lime")
+        self._controls.jobs.say(f"{len(preview.rows):,} molecules in frame {preview.origin[0] + 1:,}.")
+
+    def _show_view(self) -> None:
+        if preview := self._preview:
+            name, size_nm = self.shown.currentText(), preview.pixel_size_nm
+            image = preview.images.get(name, preview.images[previewing.VIEWS[0]])
+            limits = (-4, 4) if name.startswith("residual") else (float(image.min()), float(image.max()) + 1e-3)
+            corner_nm = preview.origin[1] * size_nm, preview.origin[2] * size_nm
+            layer = layers.put_image(self._viewer, PREVIEW, image, size_nm, corner_nm, contrast_limits=limits)
+            layer.visible, layer.colorbar.visible = name != _RAW, True
+
+    def _leave_preview(self, _event: object) -> None:
+        """It is of one frame, and would mislead on any other."""
+        if self._preview and movie_layer.frame_in_view(self._viewer) != self._preview.origin[0] + 1:
+            self._clear_preview()
+
+    def _clear_preview(self) -> None:
+        self._preview = None
+        layers.hide(self._viewer, PREVIEW, PREVIEWED)
+
+    def localize(self) -> None:
+        data = self._data
+        movie, self._found = data.movie.read(), []
+        job = localizing.localize(movie, self._model.get(), data.camera(), **data.options())
+        self._controls.make(
+            job, self.outcome, lambda rows: self._show(rows, Path(movie).name), otherwise=self._keep_part
+        )
+        self._result.growing = True
+
+    def _watch(self, found: object) -> None:
+        if isinstance(found, localizing.Found) and self._result.growing:
+            self._found.append(found)
+            self._live.add(found.rows, found.record)
+
+    def _keep_part(self) -> None:
+        self._result.growing = False
+        self._live.end()
+        if sum(len(found.rows) for found in self._found):
+            rows = pd.concat([found.rows for found in self._found], ignore_index=True)
+            rows.attrs = dict(self._found[-1].record.items())
+            self.outcome.set(
+                rows, f"Stopped after frame {rows.attrs['last frame']:,}. {self._show(rows, 'those frames')}"
+            )
+            self._controls.refresh()
+
+    def _show(self, rows: pd.DataFrame, source: str) -> str:
+        self._found = []
+        self._result.growing = False
+        self._live.end()
+        self._clear_preview()
+        layers.hide(self._viewer, psf_step.STACK, psf_step.BEADS)
+        if pixel_size_nm := rows.attrs.get("camera", {}).get("pixel_size_nm"):
+            movie_layer.place_movie(self._viewer, pixel_size_nm)
+        calibration, model = self._psf.outcome.value, self._model.value
+        if (
+            "calibration" in rows.attrs
+            and calibration
+            and model
+            and not self._model.loaded
+            and not self._model.outdated
+        ):
+            rows.attrs["calibration"] = str(calibration)
+        self._result.begin(rows)
+        return f"{len(rows):,} localizations in {source}."
+
+    def _queue(self) -> None:
+        model, data = self._model.get(), self._data
+        if chosen := ask_movies_and_folder(self, self._controls.near, STACKS):
+            movies, folder = chosen
+            if may_replace(self, localizing.outputs_in(folder, movies)):
+                job = localizing.localize_to_file(movies, model, folder, data.camera(), **data.options())
+                self._controls.jobs.start(
+                    job, lambda _: self._controls.jobs.say(f"Wrote {len(movies)} tables to {folder}.")
+                )
+
+    def _open(self) -> None:
+        if path := ask_which(self, self._controls.near, "table", _TABLES):
+            job = tables.rows_of(path, self._data.camera().pixel_size_nm)
+            self._controls.near = self._controls.near or str(path)
+            self._controls.jobs.start(job, lambda rows: self.adopt(rows, path.name))
+
+    def adopt(self, rows: pd.DataFrame, source: str) -> None:
+        self.outcome.set(rows, " ".join([*self._controls.jobs.notes, self._show(rows, source)]))
+        self._controls.refresh()
+
+    def _score(self) -> None:
+        data = self._data
+        movie, psf = data.movie.read(), self._psf.psf()
+        if path := ask_which(self, movie, "table", _TABLES):
+            job = scoring.wif(movie, path, psf, data.camera(), **data.options())
+            self._controls.jobs.start(job, lambda rows: self.adopt(rows, path.name))

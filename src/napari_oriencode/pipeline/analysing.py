@@ -1,0 +1,115 @@
+"""From a table to a corrected or merged one, to figures of merit, and to a picture."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from napari_oriencode import table as t
+from napari_oriencode.analysis import comparison, frc, merging, nena, rendering
+from napari_oriencode.analysis.drift import drift_from_structure
+from napari_oriencode.analysis.fiducials import drift_from_fiducials, find_fiducials
+from napari_oriencode.analysis.settings import DriftSettings, ImageSettings, MergeSettings
+from napari_oriencode.analysis.trace import Drift, corrected
+from napari_oriencode.errors import InputError
+from napari_oriencode.io import picture
+from napari_oriencode.io.tables.files import files_written
+from napari_oriencode.io.tables.text import record_path, writing_csv
+from napari_oriencode.pipeline.files import File, check_outputs
+from napari_oriencode.pipeline.tables import AnyTable, export, rows_of, sources_of
+from napari_oriencode.progress import Job, Progress
+
+_BLUR_NM = 6.0
+
+
+class Quality(NamedTuple):
+    """Each figure or, where the table cannot give it, the reason."""
+
+    resolution: frc.Resolution | str
+    precision: nena.Precision | str
+
+    def __str__(self) -> str:
+        frc_, nena_ = self
+        first = frc_ if isinstance(frc_, str) else f"FRC resolution {frc_.resolution_nm:.0f} nm."
+        if isinstance(nena_, str):
+            return f"{first} {nena_}"
+        return f"{first} NeNA precision {nena_.lateral_nm:.1f} nm along each lateral axis."
+
+
+def correct_drift(
+    table: AnyTable, *, output: File | None = None, trace: File | None = None, **settings: Any
+) -> Job[tuple[pd.DataFrame, Drift]]:
+    """The corrected table, and the drift. `settings`: see `DriftSettings`."""
+    chosen, traces = DriftSettings(**settings), [Path(trace), record_path(Path(trace))] if trace else []
+    check_outputs([*(files_written(Path(output)) if output else []), *traces], sources_of(table))
+    rows = yield from rows_of(table)
+    drift = yield from (drift_from_fiducials if chosen.fiducials else drift_from_structure)(rows)
+    if chosen.remove_fiducials and drift.fiducial is None:
+        drift = drift._replace(fiducial=(yield from find_fiducials(rows)) >= 0)
+    result = corrected(rows, drift, keep_fiducials=not chosen.remove_fiducials)
+    yield Progress(
+        "Corrected",
+        1,
+        str(drift) + f" {len(rows) - len(result):,} fiducial rows are removed." * chosen.remove_fiducials,
+    )
+    if output:
+        yield from export(result, output)
+    if trace:
+        save_trace(drift, trace)
+    return result, drift
+
+
+def save_trace(drift: Drift, path: File) -> None:
+    with writing_csv(Path(path), {"drift": str(drift)}) as append:
+        append(drift.trace)
+
+
+def merge(table: AnyTable, *, output: File | None = None, **settings: Any) -> Job[pd.DataFrame]:
+    """One row for each burst. `settings`: see `MergeSettings`."""
+    chosen = MergeSettings(**settings)
+    check_outputs(files_written(Path(output)) if output else [], sources_of(table))
+    result = yield from merging.merged((yield from rows_of(table)), chosen.gap_frames)
+    if output:
+        yield from export(result, output)
+    return result
+
+
+def quality(table: AnyTable) -> Job[Quality]:
+    """The FRC resolution and the NeNA precision."""
+    rows, figures = (yield from rows_of(table)), list[Any]()
+    for job in frc.resolution(rows), nena.precision(rows):
+        try:
+            figures.append((yield from job))
+        except InputError as error:
+            figures.append(str(error))
+    return Quality(*figures)
+
+
+def compare(table: AnyTable, truth: AnyTable) -> Job[comparison.Comparison]:
+    """The Jaccard index and the RMSE against a table of the true positions."""
+    return (yield from comparison.compare((yield from rows_of(table)), (yield from rows_of(truth))))
+
+
+def render(table: AnyTable, output: File, *, colour: str | None = None, **settings: Any) -> Job[None]:
+    """Draw a table from above, with the hue from the column `colour`. A TIFF with none holds each pixel's count."""
+    pixel_nm, output = ImageSettings(**settings).image_pixel_nm, Path(output)
+    counts_only = not picture.is_png(output) and not colour
+    check_outputs([] if picture.is_our_tiff(output) else [output], sources_of(table))
+    rows = yield from rows_of(table)
+    column = colour and next((name for name in t.ORDER if colour.lower() in (name, name.split()[0])), colour)
+    if column and column not in (numeric := [name for name in rows.columns if rows[name].dtype.kind in "iuf"]):
+        raise InputError(f"The table has no numbers under {colour!r}. It has {', '.join(numeric)}.")
+    yield Progress("Rendering")
+    low, high = rendering.extent_nm(rows)
+    grid = rendering.Grid.over(low, high, pixel_nm)
+    colouring = rendering.Colouring.of(rows, column) if column else None
+    sums = rendering.histogram(rows, grid, colouring=colouring)
+    yield Progress("Rendering", 0.4)
+    image = sums.real if counts_only else rendering.painted(sums, _BLUR_NM / pixel_nm, colouring)
+    picture.save_picture(image, pixel_nm, grid.corner_nm, output)
+    scale = (
+        f" Its colours ({colouring.colormap}) span {column} from {colouring.limits[0]:g} to {colouring.limits[1]:g}."
+        if colouring
+        else ""
+    )
+    yield Progress("Written", 1, f"Wrote {output}, with pixels of {pixel_nm:g} nm.{scale}")

@@ -15,9 +15,9 @@ from harness import BENCH, bench
 from napari_oriencode import api
 from napari_oriencode.camera import Camera
 from napari_oriencode.network.architecture import Architecture
-from napari_oriencode.network.suppression import Thresholds
 from napari_oriencode.progress import finish
 from napari_oriencode.training import schedule
+from napari_oriencode.training.learner import Weights
 from napari_oriencode.training.settings import TrainingSettings
 from napari_oriencode.training.train import Recipe, train
 
@@ -27,19 +27,20 @@ from score import score
 TRAINED_ON, SCORED_ON = "haze-1.5", ("haze-0.5", "haze-1.5", "haze-2.5")
 WHOLE = Recipe(Architecture(), learning_rate=0.005)
 THREE_FRAMES = Architecture(coarse_context=0, late_context=0, gate_channels=0)
-FIXED, DECODE = "Fixed thresholds in place of the learned NMS", "DECODE's recipe"
+DECODE = "DECODE's recipe"
 VARIANTS = {
     "The whole method": ({}, {}),
     "Plain convolutions in place of directional ones": ({"architecture": Architecture(directional=False)}, {}),
     "No elastica gate": ({"architecture": Architecture(gate_channels=0)}, {}),
-    "No CRLB anchor or alternating update": ({"anchor": 0}, {}),
+    "No CRLB anchor or alternating update": ({"weights": Weights(anchor=0)}, {}),
+    "Fixed thresholds in place of differentiable NMS": ({"weights": Weights(suppression=0)}, {}),
     "With adversarial training": ({}, {"adversarial": True}),
     "No out-of-focus light in training": ({"haze": False}, {}),
-    DECODE: ({"architecture": THREE_FRAMES, "anchor": 0, "haze": False}, {}),
+    DECODE: ({"architecture": THREE_FRAMES, "weights": Weights(0, 0), "haze": False}, {}),
 }
 
 
-def error(model, folder, deepest_nm=np.inf):
+def error(model, folder, deepest_nm):
     tables = {name: api.localize(folder / f"{name}.tif", model, wif=False, check=False) for name in SCORED_ON}
     cut = {name: table[table["z [nm]"].abs() <= deepest_nm] for name, table in tables.items()}
     return np.mean([score(table, folder / f"{name}.truth.csv")["error"] for name, table in cut.items()])
@@ -65,14 +66,7 @@ def main(command_line=None):
                 settings = TrainingSettings(minutes=arguments.minutes, seed=seed, keep_psf=True, **switches)
                 recipe = dataclasses.replace(WHOLE, **parts)
                 model = finish(train(movie, psf, camera, None, settings, torch.device("cpu"), recipe=recipe))
-                if name != DECODE:
-                    errors.setdefault(name, []).append(error(model, folder))
-                # The thresholds teach the trunk nothing, so the same trunk serves with and without them.
-                model.network.thresholds = Thresholds()
-                if name == DECODE:
-                    errors.setdefault(name, []).append(error(model, folder, model.z_range_nm))
-                elif not parts and not switches:
-                    errors.setdefault(FIXED, []).append(error(model, folder))
+                errors.setdefault(name, []).append(error(model, folder, model.z_range_nm if name == DECODE else np.inf))
                 print(f"seed {seed}, {name}: {model.steps} steps, {errors[name][-1]:.2f}", file=sys.stderr, flush=True)
     print("variant | mean error | each seed")
     for name, values in errors.items():

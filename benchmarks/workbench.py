@@ -50,21 +50,21 @@ def drift():
     for name in "cell.csv", "million.csv":
         seconds, _ = oriencode("drift", FOLDER / name, "-o", FOLDER / "corrected.csv", "--trace", FOLDER / "trace.csv")
         trace = pd.read_csv(FOLDER / "trace.csv", index_col="frame")
-        print(
-            f"drift of {name}: RMS error {(trace.to_numpy() - truth.loc[trace.index].to_numpy()).std(0).round(1)} nm, {seconds:.1f} s"
-        )
+        errors = (trace.to_numpy() - truth.loc[trace.index].to_numpy()).std(0)
+        print(f"drift of {name}: RMS error {errors.round(1)} nm, {seconds:.1f} s")
 
 
 def nena():
-    def again(rng, count, field):
-        return scenes.tubules(rng, count // 6, field)[rng.integers(count // 6, size=count)]
+    for name, structure in ("sparse", scenes.tubules), ("haze-1.5", scenes.volume):
 
-    for name, haze in ("sparse", 0), ("haze-1.5", 60):
-        scene = dataclasses.replace(scenes.SCENES[name], in_focus=20 if haze else 3, structure=again, frames=1500)
+        def again(rng, count, field, structure=structure):
+            return structure(rng, count // 6, field)[rng.integers(count // 6, size=count)]
+
+        scene = dataclasses.replace(scenes.SCENES[name], structure=again, frames=1500)
         make.write(FOLDER / "again", make.ASTIGMATIC, {name: scene}, seed=7)
         table = api.localize(FOLDER / "again" / f"{name}.tif", FOLDER / f"{name}.model", wif=False, check=False)
         truth = pd.read_csv(FOLDER / "again" / f"{name}.truth.csv").rename(columns=dict(zip("xyz", XYZ, strict=True)))
-        true_nm = api.compare(table, truth[truth["z [nm]"].abs() < 650]).rmse_lateral_nm / 2**0.5
+        true_nm = api.compare(table, truth[truth["scored"]]).rmse_lateral_nm / 2**0.5
         print(f"{name}, six blinks each: true RMS error {true_nm:.1f} nm an axis. {api.quality(table)}")
 
 

@@ -25,7 +25,7 @@ from napari_oriencode.survey.width import round_psf
 from napari_oriencode.training import lessons, starter
 from napari_oriencode.training.learner import Learner
 
-LEARNING_RATE, WARM_UP_STEPS, WEIGHT_DECAY = 0.003, 200, 0.03
+WARM_UP_STEPS, WEIGHT_DECAY = 200, 0.03
 PLANAR_SHARE, NO_CONTEXT_SHARE = 0.08, 0.04
 # Zernike order and turns, and the spread of each aberration in radians RMS.
 ABERRATIONS = {(4, 0): 0.12, (3, 1): 0.05, (3, -1): 0.05, (3, 3): 0.04, (3, -3): 0.04, (4, 2): 0.03, (4, -2): 0.03}
@@ -79,18 +79,18 @@ def random_lessons(rng, device):
     while True:
         pixel_nm = float(np.clip(around(rng, 110, 0.17), 65, 165))
         camera, z_range_nm = random_camera(rng, pixel_nm), around(rng, 500, 0.25) if rng.uniform() < 0.3 else 500
-        if rng.uniform() < PLANAR_SHARE:
+        if planar := rng.uniform() < PLANAR_SHARE:
             gaussian = round_psf(rng.uniform(115, 190), pixel_nm)
             psf, z_range_nm = gaussian if rng.uniform() < 0.6 else random_psf(rng, pixel_nm, 0), 200
         else:
             psf = random_psf(rng, pixel_nm, around(rng, 0.6, 0.25))
         depth = Depth.of(psf, z_range_nm)
-        if starter.wide_below(psf, lessons.scales_for(psf, random_ranges(rng, psf), depth)):
+        if starter.wide_below(psf, lessons.scales_for(psf, random_ranges(rng, psf), depth, planar)):
             psf = starter.upside_down(psf)
         simulator = Simulator(Aberrations.blur_only(psf), camera, depth, Architecture().context, rng, device)
         for _ in range(BATCHES_PER_MICROSCOPE):
             ranges = random_ranges(rng, psf)
-            scales, side_px = lessons.scales_for(psf, ranges, depth), lessons.trimmed(rng, 32)
+            scales, side_px = lessons.scales_for(psf, ranges, depth, planar), lessons.trimmed(rng, 32)
             batch = simulator.batch(ranges, MOVIES, FRAMES, side_px)
             if rng.uniform() < NO_CONTEXT_SHARE:
                 batch = batch._make(field.flatten(0, 1)[:, None] if field.ndim == 4 else field for field in batch)
@@ -99,7 +99,9 @@ def random_lessons(rng, device):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--minutes", type=float, default=80)
+    parser.add_argument("--minutes", type=float, default=90)
+    parser.add_argument("--rate", type=float, default=0.003, help="the learning rate, which falls to zero")
+    parser.add_argument("--start", type=Path, help="an earlier output to go on from")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--device", default="auto")
     parser.add_argument("--output", type=Path, default=starter.FILE, help="written every minute")
@@ -108,6 +110,8 @@ def main():
     torch.manual_seed(arguments.seed)
     device, rng = choose_device(arguments.device), np.random.default_rng(arguments.seed)
     model = starter.Starter().to(device)
+    if arguments.start:
+        model.load_state_dict(safetensors.torch.load_file(arguments.start))
     learner, kernels = (
         Learner(model.network, arguments.seed, trunk=model),
         [w for w in model.parameters() if w.ndim == 4],
@@ -117,7 +121,7 @@ def main():
     while minutes < arguments.minutes:
         *lesson, model.description = replay.draw(new)
         steps += 1
-        rate = LEARNING_RATE * min(steps / WARM_UP_STEPS, 1) * (1 - minutes / arguments.minutes)
+        rate = arguments.rate * min(steps / WARM_UP_STEPS, 1) * (1 - minutes / arguments.minutes)
         learner.step(*lesson, rate)
         for kernel in kernels:
             kernel.data *= 1 - rate * WEIGHT_DECAY

@@ -24,18 +24,21 @@ _ROWS_AT_ONCE = 100_000
 
 
 def sigmas_nm(rows: pd.DataFrame, column: str) -> Array:
-    usual, given = _USUAL_SIGMA_NM[column], rows[column].to_numpy(float) if column in rows else np.zeros(len(rows))
+    """For one lateral axis, the table's figure for both will do."""
+    column = column if column in rows or column in _USUAL_SIGMA_NM else t.UNCERTAINTY_XY
+    usual = _USUAL_SIGMA_NM.get(column, _USUAL_SIGMA_NM[t.UNCERTAINTY_XY])
+    given = rows[column].to_numpy(float) if column in rows else np.zeros(len(rows))
     return np.where(np.isfinite(given) & (given > 0), given, usual)
 
 
 def links(rows: pd.DataFrame, gap_frames: int = 0) -> Job[tuple[Indices, Indices]]:
     """Pairs of an earlier and a later row, at most one each way for a row. `gap_frames` may be dark in between."""
     order = np.argsort(rows[t.FRAME].to_numpy(), kind="stable")
-    frame, xyz = rows[t.FRAME].to_numpy(np.int64)[order], np.zeros((len(rows), 3))
+    frame, xyz = rows[t.FRAME].to_numpy(np.int64)[order], np.zeros((len(rows), 3), np.float32)
     for axis, name in enumerate(t.axes(rows)):
         xyz[:, axis] = rows[name].to_numpy()[order]
         yield Progress(STAGE)
-    lateral, axial = (sigmas_nm(rows, column)[order] ** 2 for column in _USUAL_SIGMA_NM)
+    lateral, axial = (sigmas_nm(rows, column).astype(np.float32)[order] ** 2 for column in _USUAL_SIGMA_NM)
     following, followed = np.full(len(rows), -1), np.zeros(len(rows), bool)
     for later in range(1, gap_frames + 2):
         start = 0

@@ -26,6 +26,8 @@ _MOST_ROWS, _MOST_PAIRS = 500_000, 2_000_000
 # Distances are in units of the σ that the table gives a pair; the fit finds by what factor those are off.
 _EDGES = np.linspace(0, 9, 61)
 _FACTORS, _LINE_WIDTHS = np.geomspace(0.25, 2.5, 60), (1, 1.3, 1.7, 2.2, 3, 4.5)
+# The least precise rows would add many neighbours and little else.
+_USUAL_SHARE = 0.8
 _LEAST_EVIDENCE, _LEAST_SHARE = 80.0, 0.05
 
 
@@ -42,10 +44,13 @@ class Precision(NamedTuple):
 def precision(rows: pd.DataFrame) -> Job[Precision]:
     if len(rows) > _MOST_ROWS:
         rows = rows[rows[t.FRAME] <= np.partition(rows[t.FRAME].to_numpy(), _MOST_ROWS)[_MOST_ROWS]]
-    burst, sigma = bursts_of(len(rows), *(yield from links(rows))), sigmas_nm(rows, t.UNCERTAINTY_XY)
+    burst = bursts_of(len(rows), *(yield from links(rows)))
+    # An astigmatic spot's precision along x and along y can differ threefold.
+    sigma = np.column_stack([sigmas_nm(rows, name) for name in (t.UNCERTAINTY_X, t.UNCERTAINTY_Y, t.UNCERTAINTY_Z)])
     shuffled = np.random.default_rng(0).permutation(len(rows))
     one = shuffled[np.unique(burst[shuffled], return_index=True)[1]]
-    pairs = yield from _distances(rows[[t.X, t.Y]].to_numpy(float)[one], rows[t.FRAME].to_numpy()[one], sigma[one])
+    xyz = rows.reindex(columns=[t.X, t.Y, t.Z], fill_value=0).to_numpy(float)
+    pairs = yield from _distances(xyz[one], rows[t.FRAME].to_numpy()[one], sigma[one])
 
     d, weight = (_EDGES[1:] + _EDGES[:-1]) / 2, (pairs + 1) ** -0.5
     fits, without = [], []
@@ -59,22 +64,23 @@ def precision(rows: pd.DataFrame) -> Job[Precision]:
     evidence, near = (min(without) ** 2 - misfit**2) / max(misfit**2 / len(d), 1), parts[d < 2 * factor].sum(0)
     if evidence < _LEAST_EVIDENCE or near[0] < _LEAST_SHARE * near.sum():
         raise InputError(f"Too few molecules blink again within {_MOST_FRAMES_APART} frames to measure the precision.")
-    return Precision(float(factor * np.sqrt(np.mean(sigma**2))), float(factor), d, pairs, parts.sum(1))
+    return Precision(float(factor * np.sqrt(np.mean(sigma[:, :2] ** 2))), float(factor), d, pairs, parts.sum(1))
 
 
-def _distances(xy: Array, frame: np.ndarray, sigma: Array) -> Job[Array]:
-    """Their histogram, over pairs that are neither too near in time nor too far."""
-    usual = sigma < 2 * np.median(sigma) if len(sigma) else np.zeros(0, bool)
-    counts, seen = np.zeros(len(_EDGES) - 1), 0
+def _distances(xyz: Array, frame: np.ndarray, sigma: Array) -> Job[Array]:
+    """Their histogram, over pairs at one height that are neither too near in time nor too far."""
+    counts, seen, widest = np.zeros(len(_EDGES) - 1), 0, sigma[:, :2].max(1)
     for start in np.unique(frame // _MOST_FRAMES_APART) * _MOST_FRAMES_APART:
         yield Progress(STAGE)
+        usual = widest <= np.quantile(widest, _USUAL_SHARE)
         near = np.flatnonzero(usual & (frame >= start) & (frame < start + 2 * _MOST_FRAMES_APART))
-        tree, reach = KDTree(xy[near]), _EDGES[-1] * 2**0.5 * sigma[usual].max()
+        tree, reach = KDTree(xyz[near, :2]), _EDGES[-1] * 2**0.5 * widest[usual].max()
         near = near[:: int((tree.count_neighbors(tree, reach) / _MOST_PAIRS) ** 0.5) + 1]
-        a, b = near[KDTree(xy[near]).query_pairs(reach, output_type="ndarray").T]
+        a, b = near[KDTree(xyz[near, :2]).query_pairs(reach, output_type="ndarray").T]
+        x, y, z = ((xyz[a] - xyz[b]) / np.hypot(sigma[a], sigma[b])).T
         apart, first = abs(frame[a] - frame[b]), np.minimum(frame[a], frame[b])
         good = (apart > CORRELATED_FRAMES) & (apart <= _MOST_FRAMES_APART) & (first < start + _MOST_FRAMES_APART)
-        counts += np.histogram((np.hypot(*(xy[a] - xy[b]).T) / np.hypot(sigma[a], sigma[b]))[good], _EDGES)[0]
+        counts += np.histogram(np.hypot(x, y)[good & (abs(z) < _EDGES[-1] / 2)], _EDGES)[0]
         if (seen := seen + len(a)) > 10 * _MOST_PAIRS:
             break
     return counts

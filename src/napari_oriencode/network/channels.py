@@ -39,6 +39,7 @@ class Scales(Settings):
     photons: float = Field(gt=0)
     background: float = Field(ge=0)
     contrast: float = Field(gt=0, description="A typical spot's height in square-rooted photons, halved.")
+    planar: bool = Field(default=False, description="Whether z only stands for a spot's width, and is not reported.")
 
     def scale_light(self, photons: Tensor) -> Tensor:
         """The square root makes shot noise alike everywhere."""

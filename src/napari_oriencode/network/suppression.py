@@ -72,13 +72,13 @@ class Thresholds(nn.Module):
 
     def forward(self, candidates: Candidates) -> tuple[Tensor, Tensor]:
         """Algorithm 1 but for its local maximum, from 0 to 1; and the σ of x, y and z."""
-        output = self.last(F.silu(self.second(F.silu(self.first(candidates.clues)))))
+        output = self.last(F.silu(self.second(F.silu(self.first(candidates.clues.detach())))))
         low, high, cumulative = torch.sigmoid(output[:, :3]).unbind(1)
         own = candidates.probabilities[:, _OWN]
         sparse, weak, summed = torch.sigmoid(
             _SHARPNESS * torch.stack([own - low, own - high, candidates.total - cumulative])
         )
-        return torch.maximum(sparse, weak * summed), candidates.sigma[:, :3] * output[:, 3:].exp()
+        return torch.maximum(sparse, weak * summed), candidates.sigma[:, :3].detach() * output[:, 3:].exp()
 
 
 def soft_local_maximum(candidates: Candidates) -> Tensor:

@@ -15,8 +15,9 @@ _HAZE_DEPTH_NM = 1000.0
 
 @dataclass(frozen=True)
 class Depth:
-    """Three nested bands of z, each (low, high) in nm and inside the PSF's range."""
+    """Four nested bands of z, each (low, high) in nm and inside the PSF's range."""
 
+    asked: tuple[float, float]
     reported: tuple[float, float]
     trained: tuple[float, float]
     lit: tuple[float, float]
@@ -28,7 +29,7 @@ class Depth:
 
         # No z is reported from where the PSF is only computed.
         trained, lit = band(_TRAINED_MARGIN_NM, psf.z_range_nm), band(_HAZE_DEPTH_NM, psf.z_range_nm)
-        return cls(band(_REPORTED_MARGIN_NM, psf.measured_nm), trained, lit)
+        return cls(band(0, psf.measured_nm), band(_REPORTED_MARGIN_NM, psf.measured_nm), trained, lit)
 
     @property
     def has_haze(self) -> bool:

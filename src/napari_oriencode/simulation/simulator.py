@@ -17,7 +17,7 @@ from napari_oriencode.simulation.glow import glow_level, glow_pattern, sensor_fl
 from napari_oriencode.simulation.ranges import Ranges
 
 # A burst's first or last frame with less than this share of the typical photons counts as background.
-_FAINTEST_TARGET = 0.1
+_FAINTEST_TARGET, _FAINTEST_WANTED = 0.1, 0.25
 # Each movie is of another part of the field, with aberrations of its own: this share of their usual size.
 _FIELD_SHARE = 0.12
 
@@ -27,7 +27,7 @@ class Batch(NamedTuple):
 
     The background is all light that is not a target's, and the haze is its out-of-focus part. The rest has
     one row for each target in each frame; `frame` counts through all the movies, and `crlb_nm` allows for
-    the frames of context.
+    the frames of context. A target is `wanted` unless it is faint, or beyond the z range that was asked for.
     """
 
     light: Tensor
@@ -37,6 +37,7 @@ class Batch(NamedTuple):
     xyz: Tensor
     photons: Tensor
     crlb_nm: Tensor
+    wanted: Tensor
 
 
 class Simulator:
@@ -77,8 +78,12 @@ class Simulator:
         level, pattern = glow_level(rng, ranges), self._tensor(glow_pattern(rng, ranges, frames, side_px, pixel_nm))
         background = others + haze + (level - haze.mean()).clamp(min=0.2 * level) * pattern
         light = signal + background + self._tensor(sensor_flaws(rng, frames, side_px) * self._peak * ranges.photons)
-        frame, *truth = self._targets(Bursts(near.xyz[in_frame], (near.photons * is_target)[:, in_frame]), light)
-        return Batch(light[None], background[None], haze[None], frame + first_frame, *truth)
+        frame, xyz, photons, crlb_nm = self._targets(
+            Bursts(near.xyz[in_frame], (near.photons * is_target)[:, in_frame]), light
+        )
+        low, high = self._depth.asked
+        wanted = (photons >= _FAINTEST_WANTED * ranges.photons) & (xyz[:, 2] >= low) & (xyz[:, 2] <= high)
+        return Batch(light[None], background[None], haze[None], frame + first_frame, xyz, photons, crlb_nm, wanted)
 
     def _targets(self, bursts: Bursts, light: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         psf, radius = self._core, self._core_px

@@ -15,7 +15,6 @@ from napari_oriencode.localization.model import Model
 from napari_oriencode.network.detection import detect
 from napari_oriencode.progress import finish
 from napari_oriencode.psf.aberrations import Aberrations
-from napari_oriencode.psf.shape import is_planar
 from napari_oriencode.simulation.simulator import Simulator
 
 _EXAMS, _LEAST_STEPS_APART = 20, 20
@@ -36,7 +35,7 @@ class Examiner:
         device, context, rng = model.psf.device, model.network.architecture.context, np.random.default_rng([0, 1])
         simulator = Simulator(Aberrations.blur_only(model.psf), model.camera, model.depth, context, rng, device)
         batch = simulator.batch(model.ranges.at_least(_LEAST_DENSITY_PER_UM2), _MOVIES, _FRAMES, _SIDE_PX)
-        self._model, self._axes = model, [t.X, t.Y, t.Z][: 2 if is_planar(model.psf) else 3]
+        self._model, self._axes = model, [t.X, t.Y, t.Z][: 2 if model.scales.planar else 3]
         self._frames = model.camera.expose(batch.light, noise_generator(device, 0))
         self._truth, self._taken, self._steps = self._table(batch.frame, batch.xyz), 0, -_LEAST_STEPS_APART
         top, left = (max(side - _SIDE_PX, 0) // 2 for side in counts[0].shape[1:])

@@ -21,7 +21,7 @@ _COMPACT_NM = 220.0
 _NEW_SHARE, _LEAST_RECENT = 0.35, 32
 
 
-def scales_for(psf: PSF, ranges: Ranges, depth: Depth) -> Scales:
+def scales_for(psf: PSF, ranges: Ranges, depth: Depth, planar: bool) -> Scales:
     background, peak = ranges.background, ranges.photons * focal_peak(psf)
     return Scales(
         pixel_size_nm=psf.pixel_size_nm,
@@ -29,6 +29,7 @@ def scales_for(psf: PSF, ranges: Ranges, depth: Depth) -> Scales:
         photons=ranges.photons,
         background=background,
         contrast=((background + peak) ** 0.5 - background**0.5) / 3,
+        planar=planar,
     )
 
 

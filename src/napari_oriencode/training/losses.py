@@ -7,12 +7,15 @@ from torch.nn import functional as F
 from napari_oriencode.network import channels, suppression
 from napari_oriencode.network.channels import Guess, Scales
 from napari_oriencode.network.suppression import Thresholds
+from napari_oriencode.psf.render import cut_out
 from napari_oriencode.simulation.simulator import Batch
 
 _BACKGROUND_WEIGHT = 0.01
 # The supplement's section 2.3: a match lies within these distances.
 _MATCH_NM = 250.0, 250.0, 500.0
-_CANDIDATES_PER_TARGET = 3
+_MATCH_RADIUS_PX, _CANDIDATES_PER_TARGET = 3, 3
+# Faint emitters, and those past the z range, are then reported only where the network is surer of them.
+_UNWANTED_WORTH = 0.1
 # A normal error lies within one σ this often.
 _WITHIN_SIGMA = 0.683
 
@@ -59,15 +62,27 @@ def suppression_loss(raw: Tensor, thresholds: Thresholds, batch: Batch, scales: 
     kept = passing * suppression.soft_local_maximum(candidates) * (logit > suppression.LEAST_LOGIT)
 
     xyz, reach = scales.emitters(candidates.mean)[0], raw.new_tensor(_MATCH_NM)
-    apart = torch.cdist(xyz / reach, batch.xyz / reach).where(frame[:, None] == batch.frame, torch.inf)
-    distance, nearest = apart.min(1)
+    # Each candidate is compared with the targets in the pixels around it.
+    pixel = (batch.xyz[:, :2] / scales.pixel_size_nm).long().minimum(index.new_tensor(shape[::-1]) - 1)
+    at, numbers = (
+        (batch.frame * shape[0] + pixel[:, 1]) * shape[1] + pixel[:, 0],
+        torch.arange(targets, device=raw.device),
+    )
+    owners = index.new_full((logits.numel(),), -1).scatter_reduce(0, at, numbers, "amax").view_as(logits)
+    near = cut_out(owners, frame, torch.stack([column, row], 1), _MATCH_RADIUS_PX, outside=-1).flatten(1)
+    distance, which = ((xyz.detach()[:, None] - batch.xyz[near]) / reach).norm(dim=2).where(near >= 0, torch.inf).min(1)
+    nearest = near.gather(1, which[:, None])[:, 0].clamp(min=0)
     matched, miss = kept * (distance < 1), (xyz - batch.xyz[nearest]).abs()
-    hits = raw.new_zeros(targets).index_add(0, nearest, matched).clamp(max=1).sum()
-    missed = 100 * (1 - hits / (targets + kept.sum() - hits))
-    share = matched / matched.sum().clamp(min=1)
+    found, worth = (
+        raw.new_zeros(targets).index_add(0, nearest, matched).clamp(max=1),
+        batch.wanted.float().clamp(min=_UNWANTED_WORTH),
+    )
+    missed = 100 * (1 - worth @ found / (worth.sum() + kept.sum() - found.sum()))
+    share = matched * worth[nearest] / (matched @ worth[nearest]).clamp(min=1)
     x, y, z = share @ miss.square()
-    error = ((missed**2 + x + y + 1).sqrt() + (missed**2 + z / 4 + 1).sqrt()) / 2
+    lateral, axial = (missed**2 + x + y + 1).sqrt(), (missed**2 + z / 4 + 1).sqrt()
+    error = lateral if scales.planar else (lateral + axial) / 2
 
     # This is least where `_WITHIN_SIGMA` of the errors lie within σ, for every kind of emitter alike.
-    excess = (miss / scales.units_nm(raw) + 1e-4).log() - sigma.log()
+    excess = (miss.detach() / scales.units_nm(raw) + 1e-4).log() - sigma.log()
     return error.log() + (share.detach() @ torch.maximum(_WITHIN_SIGMA * excess, (_WITHIN_SIGMA - 1) * excess)).sum()

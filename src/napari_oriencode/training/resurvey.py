@@ -11,7 +11,7 @@ from napari_oriencode.localization.stream import Chunk, chunks
 from napari_oriencode.progress import Job, Progress
 from napari_oriencode.psf.aberrations import Aberrations
 from napari_oriencode.psf.render import Spots
-from napari_oriencode.psf.shape import core_radius_px, is_planar
+from napari_oriencode.psf.shape import core_radius_px
 from napari_oriencode.simulation.ranges import Ranges
 from napari_oriencode.survey.correction import isolated, measure_aberrations
 from napari_oriencode.survey.ranges import LEAST_SPOTS, survey
@@ -42,6 +42,6 @@ def resurvey(
     if sum(len(found.frame) for found in spots) < LEAST_SPOTS:
         return model.ranges, amounts
     # Without astigmatism, nothing tells blur from defocus.
-    if correct and not is_planar(psf):
+    if correct and not model.scales.planar:
         amounts = yield from measure_aberrations(windows, optics)
     return (yield from survey(clips, spots, optics.changed(amounts), camera, model.depth)), amounts

@@ -15,7 +15,7 @@ from napari_oriencode.network.architecture import Architecture
 from napari_oriencode.network.network import Network
 from napari_oriencode.progress import Job, Progress, within
 from napari_oriencode.psf.aberrations import Aberrations, aberrations_of
-from napari_oriencode.psf.shape import default_z_range_nm
+from napari_oriencode.psf.shape import default_z_range_nm, is_planar
 from napari_oriencode.psf.spline import PSF
 from napari_oriencode.simulation.depth import Depth
 from napari_oriencode.simulation.ranges import Ranges
@@ -27,7 +27,7 @@ from napari_oriencode.survey.spots import STAGE as SURVEYING
 from napari_oriencode.training import lessons
 from napari_oriencode.training.adversary import Adversary
 from napari_oriencode.training.examiner import Examiner
-from napari_oriencode.training.learner import ANCHOR_WEIGHT, Learner
+from napari_oriencode.training.learner import Learner, Weights
 from napari_oriencode.training.resurvey import resurvey
 from napari_oriencode.training.schedule import Schedule
 from napari_oriencode.training.settings import TrainingSettings
@@ -47,7 +47,7 @@ class Recipe:
 
     architecture: Architecture | None = None
     learning_rate: float = 0.001
-    anchor: float = ANCHOR_WEIGHT
+    weights: Weights = Weights()  # noqa: RUF009
     haze: bool = True
 
 
@@ -77,7 +77,12 @@ def train(
     look_again = partial(resurvey, counts=counts, optics=optics, correct=not settings.keep_psf)
 
     def first_model(psf: PSF, ranges: Ranges) -> Model:
-        scales = start.scales if start else lessons.scales_for(psf, ranges, depth)
+        planar = is_planar(psf)
+        scales = (
+            start.scales.model_copy(update={"planar": planar})
+            if start
+            else lessons.scales_for(psf, ranges, depth, planar)
+        )
         shape = recipe.architecture or (start.network.architecture if start else Architecture())
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(settings.seed)
@@ -98,7 +103,7 @@ def train(
         ranges, amounts = yield from within(look_again(model), surveying)
         model = first_model(optics.changed(amounts), ranges)
 
-    learner, simulator = Learner(model.network, settings.seed, recipe.anchor), simulator_for(model)
+    learner, simulator = Learner(model.network, settings.seed, recipe.weights), simulator_for(model)
     replay = lessons.Replay[Batch](rng, _REPLAYED)
     side_px, roominess, settled = lessons.whole_side_px(psf, z_range_nm), lessons.roominess(psf), False
     examiner = Examiner(model, counts)

@@ -1,7 +1,6 @@
 """Each of ORIENCODE's parts off in turn, trained from scratch for equal time on one thread."""
 
 import argparse
-import dataclasses
 import sys
 import tempfile
 import time
@@ -64,7 +63,7 @@ def main(command_line=None):
         for seed in range(arguments.seeds):
             for name, (parts, switches) in VARIANTS.items():
                 settings = TrainingSettings(minutes=arguments.minutes, seed=seed, keep_psf=True, **switches)
-                recipe = dataclasses.replace(WHOLE, **parts)
+                recipe = WHOLE._replace(**parts)
                 model = finish(train(movie, psf, camera, None, settings, torch.device("cpu"), recipe=recipe))
                 errors.setdefault(name, []).append(error(model, folder, model.z_range_nm if name == DECODE else np.inf))
                 print(f"seed {seed}, {name}: {model.steps} steps, {errors[name][-1]:.2f}", file=sys.stderr, flush=True)

@@ -23,7 +23,7 @@ from napari_oriencode.simulation.ranges import Ranges
 from napari_oriencode.simulation.simulator import Simulator
 from napari_oriencode.survey.width import round_psf
 from napari_oriencode.training import lessons, starter
-from napari_oriencode.training.learner import Learner
+from napari_oriencode.training.learner import Learner, Weights
 
 WARM_UP_STEPS, WEIGHT_DECAY = 200, 0.03
 PLANAR_SHARE, NO_CONTEXT_SHARE = 0.08, 0.04
@@ -113,7 +113,7 @@ def main():
     if arguments.start:
         model.load_state_dict(safetensors.torch.load_file(arguments.start))
     learner, kernels = (
-        Learner(model.network, arguments.seed, trunk=model),
+        Learner(model.network, arguments.seed, Weights(), trunk=model),
         [w for w in model.parameters() if w.ndim == 4],
     )
     replay, new = lessons.Replay(rng, 1024), functools.partial(next, random_lessons(rng, device))

@@ -16,7 +16,7 @@ from napari_oriencode.psf.fit import fit_spots
 from napari_oriencode.psf.render import Spots
 from napari_oriencode.simulation.simulator import Simulator
 from napari_oriencode.training.adversary import Adversary
-from napari_oriencode.training.learner import Learner
+from napari_oriencode.training.learner import Learner, Weights
 from napari_oriencode.wif.scorer import Scorer
 
 META = torch.device("meta")
@@ -38,7 +38,7 @@ def simulator_on(on, model):
 
 def test_simulation_and_training_stay_on_their_device(model):
     simulator, network = simulator_on(META, model), Network(model.network.architecture).to(META)
-    learner = Learner(network, seed=0)
+    learner = Learner(network, 0, Weights())
     learner.adversary = Adversary(network)
     with strict_tensors():
         batch = simulator.batch(model.ranges, 2, 4, 18)

@@ -37,7 +37,7 @@ class Sizes(NamedTuple):
     def suiting(cls, device: torch.device, frame_pixels: int) -> "Sizes":
         # A CPU is fastest when one pass stays in its cache, a GPU when it has much to do at once.
         pass_pixels = 2**18 if device.type == "cpu" else 2**22
-        return cls(max(min(2**23 // frame_pixels, 1024), 20), 512, pass_pixels)
+        return cls(max(min(8_000_000 // frame_pixels, 1024), 20), 512, pass_pixels)
 
 
 class _Span(NamedTuple):

@@ -30,9 +30,7 @@ class Weights(NamedTuple):
 class Learner:
     """The state of a network's optimisation. `trunk` stands in for the network, if something steers it."""
 
-    def __init__(
-        self, network: Network, seed: int, weights: Weights = Weights(), trunk: nn.Module | None = None
-    ) -> None:
+    def __init__(self, network: Network, seed: int, weights: Weights, trunk: nn.Module | None = None) -> None:
         self.adversary: Adversary | None = None
         self._network, self._trunk, self._weights, self._steps = network, trunk or network, weights, 0
         self._noise = noise_generator(network.device, seed)

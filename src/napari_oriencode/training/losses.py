@@ -51,6 +51,20 @@ def anchor_loss(raw: Tensor, batch: Batch, scales: Scales) -> Tensor:
     return -(explained.detach().log_softmax(1) + anchored).logsumexp(1).sum() * 1000 / batch.light.numel()
 
 
+def _match(xyz: Tensor, frame: Tensor, pixel: Tensor, batch: Batch, pixel_size_nm: float) -> tuple[Tensor, Tensor]:
+    """Each candidate's nearest target among those in the pixels around it, and whether that is near enough."""
+    height, width = batch.light.shape[2:]
+    column, row = (batch.xyz[:, :2] / pixel_size_nm).long().unbind(1)
+    at = (batch.frame * height + row.clamp(max=height - 1)) * width + column.clamp(max=width - 1)
+    owners = at.new_full((batch.light.numel(),), -1).scatter_reduce(
+        0, at, torch.arange(len(at), device=at.device), "amax"
+    )
+    near = cut_out(owners.view(-1, height, width), frame, pixel, _MATCH_RADIUS_PX, outside=-1).flatten(1)
+    distances = ((xyz[:, None] - batch.xyz[near]) / xyz.new_tensor(_MATCH_NM)).norm(dim=2)
+    distance, which = distances.where(near >= 0, torch.inf).min(1)
+    return near.gather(1, which[:, None])[:, 0].clamp(min=0), distance < 1
+
+
 def suppression_loss(raw: Tensor, thresholds: Thresholds, batch: Batch, scales: Scales) -> Tensor:
     """The soft Jaccard index joined with the RMSE, as in the SMLM challenge's efficiency; and σ's calibration."""
     shape, targets = batch.light.shape[2:], len(batch.frame)
@@ -61,22 +75,11 @@ def suppression_loss(raw: Tensor, thresholds: Thresholds, batch: Batch, scales: 
     passing, sigma = thresholds(candidates)
     kept = passing * suppression.soft_local_maximum(candidates) * (logit > suppression.LEAST_LOGIT)
 
-    xyz, reach = scales.emitters(candidates.mean)[0], raw.new_tensor(_MATCH_NM)
-    # Each candidate is compared with the targets in the pixels around it.
-    pixel = (batch.xyz[:, :2] / scales.pixel_size_nm).long().minimum(index.new_tensor(shape[::-1]) - 1)
-    at, numbers = (
-        (batch.frame * shape[0] + pixel[:, 1]) * shape[1] + pixel[:, 0],
-        torch.arange(targets, device=raw.device),
-    )
-    owners = index.new_full((logits.numel(),), -1).scatter_reduce(0, at, numbers, "amax").view_as(logits)
-    near = cut_out(owners, frame, torch.stack([column, row], 1), _MATCH_RADIUS_PX, outside=-1).flatten(1)
-    distance, which = ((xyz.detach()[:, None] - batch.xyz[near]) / reach).norm(dim=2).where(near >= 0, torch.inf).min(1)
-    nearest = near.gather(1, which[:, None])[:, 0].clamp(min=0)
-    matched, miss = kept * (distance < 1), (xyz - batch.xyz[nearest]).abs()
-    found, worth = (
-        raw.new_zeros(targets).index_add(0, nearest, matched).clamp(max=1),
-        batch.wanted.float().clamp(min=_UNWANTED_WORTH),
-    )
+    xyz = scales.emitters(candidates.mean)[0]
+    nearest, near_enough = _match(xyz.detach(), frame, torch.stack([column, row], 1), batch, scales.pixel_size_nm)
+    matched, miss = kept * near_enough, (xyz - batch.xyz[nearest]).abs()
+    found = raw.new_zeros(targets).index_add(0, nearest, matched).clamp(max=1)
+    worth = batch.wanted.float().clamp(min=_UNWANTED_WORTH)
     missed = 100 * (1 - worth @ found / (worth.sum() + kept.sum() - found.sum()))
     share = matched * worth[nearest] / (matched @ worth[nearest]).clamp(min=1)
     x, y, z = share @ miss.square()

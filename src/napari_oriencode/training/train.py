@@ -1,8 +1,9 @@
 """Survey the movie, then train a network on frames simulated to look like it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from threading import Event
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -41,14 +42,16 @@ _SETTLED_SHARE, _SETTLED_STEPS = 0.25, 200
 _REPLAYED = 128
 
 
-@dataclass(frozen=True)
-class Recipe:
+class Recipe(NamedTuple):
     """The method's parts, for the published ablation. Given an `architecture`, training starts from scratch."""
 
     architecture: Architecture | None = None
     learning_rate: float = 0.001
-    weights: Weights = Weights()  # noqa: RUF009
+    weights: Weights = Weights()
     haze: bool = True
+
+
+_WHOLE_METHOD = Recipe()
 
 
 def train(
@@ -60,7 +63,7 @@ def train(
     device: torch.device,
     start: Model | None = None,
     stop: Event | None = None,
-    recipe: Recipe = Recipe(),
+    recipe: Recipe = _WHOLE_METHOD,
 ) -> Job[Model]:
     """Train on from the `start` model, or else from the starter. Once `stop` is set, training winds up in seconds."""
     schedule, rng = Schedule(settings, stop), np.random.default_rng(settings.seed)

@@ -48,7 +48,7 @@ def error(model, folder, deepest_nm):
 def main(command_line=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--minutes", type=float, default=1)
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, default=2)
     parser.add_argument("--bench-seed", type=int, default=7)
     arguments = parser.parse_args(command_line)
     torch.set_num_threads(1)

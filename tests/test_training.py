@@ -1,3 +1,4 @@
+import copy
 import signal
 import subprocess
 import sys
@@ -24,7 +25,7 @@ from napari_oriencode.psf.spline import through_planes
 from napari_oriencode.simulation.simulator import Simulator
 from napari_oriencode.survey.correction import Windows, measure_aberrations
 from napari_oriencode.training import starter
-from napari_oriencode.training.losses import anchor_loss, suppression_loss
+from napari_oriencode.training.losses import anchor_loss, efficiency_and_upkeep, suppression_loss
 
 
 def median_misses(table, truth):
@@ -82,6 +83,24 @@ def test_suppression_is_differentiable_and_has_learned_better_thresholds(model, 
     assert by_output[..., channels.PROBABILITY].abs().sum() > 0
     assert (by_threshold != 0).all()
     assert suppression_loss(raw, model.network.thresholds, batch, model.scales) < loss
+
+
+def test_it_never_pays_to_report_nothing_however_poor_the_positions(model, lesson):
+    raw, batch = lesson
+    poor = batch._replace(xyz=batch.xyz + torch.tensor([0, 0, 300]) * (-1) ** torch.arange(len(batch.xyz))[:, None])
+    thresholds, errors = Thresholds(), []
+    for strictness in 0, 30:
+        thresholds.last.bias.data[:3] += strictness
+        errors.append(efficiency_and_upkeep(raw, thresholds, poor, model.scales)[0])
+    assert errors[0] < 0.8 * errors[1]
+
+
+def test_thresholds_that_pass_nothing_come_back(lab, model):
+    shut = copy.deepcopy(model)
+    shut.network.thresholds.last.weight.data[:3], shut.network.thresholds.last.bias.data[:3] = 0, 12
+    assert len(api.localize(lab.movie, shut, wif=False)) < 0.2 * len(lab.truth)
+    recovered = api.train(lab.movie, start=shut, steps=120)
+    assert (median_misses(api.localize(lab.movie, recovered, wif=False), lab.truth) < [15, 15, 50]).all()
 
 
 def test_adversarial_training_changes_the_weights_and_spoils_nothing(lab):

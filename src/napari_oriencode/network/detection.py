@@ -33,7 +33,7 @@ def detect(raw: Tensor, thresholds: Thresholds, scales: Scales, shape: tuple[int
     """The emitters that pass non-maximum suppression, each pooled from the pixels that predict it."""
     frame, row, column = (channels.as_image(channels.logits(raw), shape) > LEAST_LOGIT).nonzero().unbind(1)
     candidates = pool(channels.guesses_around(raw, frame, row, column, RADIUS_PX, shape))
-    passing, sigma = thresholds(candidates)
+    passing, sigma, _ = thresholds(candidates)
     xyz, photons = scales.emitters(candidates.mean)
     background = scales.light(channels.at_pixels(raw, frame, row, column)[:, channels.BACKGROUND])
     pixel, probability = torch.stack([column, row], 1), candidates.total.clamp(max=1)

@@ -57,6 +57,14 @@ def pool(guess: Guess) -> Candidates:
     return Candidates(probabilities, total[:, 0], mean, sigma, torch.cat(clues, 1))
 
 
+class Verdict(NamedTuple):
+    """Algorithm 1 but for its local maximum, from 0 to 1; the σ of x, y and z; and the three thresholds' logits."""
+
+    passing: Tensor
+    sigma: Tensor
+    logits: Tensor
+
+
 class Thresholds(nn.Module):
     """The light network that predicts t_low, t_high and t_cum, and the factors that calibrate σ.
 
@@ -70,15 +78,15 @@ class Thresholds(nn.Module):
         nn.init.zeros_(self.last.weight)
         self.last.bias.data = F.pad(torch.tensor(_FIRST_THRESHOLDS).logit(), (0, 3))
 
-    def forward(self, candidates: Candidates) -> tuple[Tensor, Tensor]:
-        """Algorithm 1 but for its local maximum, from 0 to 1; and the σ of x, y and z."""
+    def forward(self, candidates: Candidates) -> Verdict:
         output = self.last(F.silu(self.second(F.silu(self.first(candidates.clues.detach())))))
         low, high, cumulative = torch.sigmoid(output[:, :3]).unbind(1)
         own = candidates.probabilities[:, _OWN]
         sparse, weak, summed = torch.sigmoid(
             _SHARPNESS * torch.stack([own - low, own - high, candidates.total - cumulative])
         )
-        return torch.maximum(sparse, weak * summed), candidates.sigma[:, :3].detach() * output[:, 3:].exp()
+        sigma = candidates.sigma[:, :3].detach() * output[:, 3:].exp()
+        return Verdict(torch.maximum(sparse, weak * summed), sigma, output[:, :3])
 
 
 def soft_local_maximum(candidates: Candidates) -> Tensor:

@@ -16,8 +16,12 @@ _MATCH_NM = 250.0, 250.0, 500.0
 _MATCH_RADIUS_PX, _CANDIDATES_PER_TARGET = 3, 3
 # Faint emitters, and those past the z range, are then reported only where the network is surer of them.
 _UNWANTED_WORTH = 0.1
-# A normal error lies within one σ this often.
-_WITHIN_SIGMA = 0.683
+# A larger RMSE is scaled down to this. Otherwise, on a dim sample or early in training, it would pay to report nothing.
+_MOST_RMSE_NM, _ENOUGH_FOUND = 40.0, 0.4
+# Thresholds are drawn back below this. Once at 1 they would pass nothing, and have no gradient to return by.
+_STRICTEST_LOGIT = 2.5
+# Averaging with neighbouring frames, and samples tidier than the simulator, then bring this share to the usual 68 %.
+_WITHIN_SIGMA = 0.645
 
 
 def _log_normal(miss: Tensor, sigma: Tensor) -> Tensor:
@@ -66,13 +70,18 @@ def _match(xyz: Tensor, frame: Tensor, pixel: Tensor, batch: Batch, pixel_size_n
 
 
 def suppression_loss(raw: Tensor, thresholds: Thresholds, batch: Batch, scales: Scales) -> Tensor:
-    """The soft Jaccard index joined with the RMSE, as in the SMLM challenge's efficiency; and σ's calibration."""
+    error, upkeep = efficiency_and_upkeep(raw, thresholds, batch, scales)
+    return error.log() + upkeep
+
+
+def efficiency_and_upkeep(raw: Tensor, thresholds: Thresholds, batch: Batch, scales: Scales) -> tuple[Tensor, Tensor]:
+    """Soft Jaccard index and RMSE, joined as in the SMLM challenge; and the losses that keep σ and the thresholds right."""
     shape, targets = batch.light.shape[2:], len(batch.frame)
     logits = channels.as_image(channels.logits(raw), shape)
     logit, index = logits.flatten().topk(min(_CANDIDATES_PER_TARGET * targets, logits.numel()))
     frame, row, column = index // (shape[0] * shape[1]), index // shape[1] % shape[0], index % shape[1]
     candidates = suppression.pool(channels.guesses_around(raw, frame, row, column, suppression.RADIUS_PX, shape))
-    passing, sigma = thresholds(candidates)
+    passing, sigma, strictness = thresholds(candidates)
     kept = passing * suppression.soft_local_maximum(candidates) * (logit > suppression.LEAST_LOGIT)
 
     xyz = scales.emitters(candidates.mean)[0]
@@ -81,11 +90,15 @@ def suppression_loss(raw: Tensor, thresholds: Thresholds, batch: Batch, scales: 
     found = raw.new_zeros(targets).index_add(0, nearest, matched).clamp(max=1)
     worth = batch.wanted.float().clamp(min=_UNWANTED_WORTH)
     missed = 100 * (1 - worth @ found / (worth.sum() + kept.sum() - found.sum()))
-    share = matched * worth[nearest] / (matched @ worth[nearest]).clamp(min=1)
-    x, y, z = share @ miss.square()
-    lateral, axial = (missed**2 + x + y + 1).sqrt(), (missed**2 + z / 4 + 1).sqrt()
+    share = matched * worth[nearest] / (matched @ worth[nearest]).clamp(min=1e-6)
+    squares = share @ miss.square()
+    x, y, z = squares / ((squares[:2].sum() + squares[2] / 4).detach() / 2 / _MOST_RMSE_NM**2).clamp(min=1)
+    # The RMSE of a few counts for less, or reporting the first would cost more than it gains.
+    say = (worth @ found / worth.sum() / _ENOUGH_FOUND).clamp(max=1)
+    lateral, axial = (missed**2 + say * (x + y) + 1).sqrt(), (missed**2 + say * z / 4 + 1).sqrt()
     error = lateral if scales.planar else (lateral + axial) / 2
 
     # This is least where `_WITHIN_SIGMA` of the errors lie within σ, for every kind of emitter alike.
     excess = (miss.detach() / scales.units_nm(raw) + 1e-4).log() - sigma.log()
-    return error.log() + (share.detach() @ torch.maximum(_WITHIN_SIGMA * excess, (_WITHIN_SIGMA - 1) * excess)).sum()
+    calibration = (share.detach() @ torch.maximum(_WITHIN_SIGMA * excess, (_WITHIN_SIGMA - 1) * excess)).sum()
+    return error, calibration + 0.01 * F.relu(strictness - _STRICTEST_LOGIT).square().mean()

@@ -18,6 +18,8 @@ from napari_oriencode.survey.ranges import LEAST_SPOTS, survey
 
 # Windows hold the spots of this share of the z range. In wider ones, haze would pass for blur.
 _CORE_SHARE = 0.3
+# Of the emitters that are lit, the rest are too faint or too crowded to be reported.
+_REPORTED_SHARE = 0.72
 
 
 def resurvey(
@@ -44,4 +46,5 @@ def resurvey(
     # Without astigmatism, nothing tells blur from defocus.
     if correct and not model.scales.planar:
         amounts = yield from measure_aberrations(windows, optics)
-    return (yield from survey(clips, spots, optics.changed(amounts), camera, model.depth)), amounts
+    ranges = yield from survey(clips, spots, optics.changed(amounts), camera, model.depth)
+    return ranges.at_least(ranges.density_per_um2 / _REPORTED_SHARE), amounts

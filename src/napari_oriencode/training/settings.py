@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from napari_oriencode.settings import Settings
 
-DEFAULT_STEPS = 2400
+DEFAULT_STEPS = 2000
 
 
 class TrainingSettings(Settings):

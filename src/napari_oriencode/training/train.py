@@ -36,7 +36,7 @@ from napari_oriencode.training.starter import starting_weights
 
 STAGE = "Training"
 # However sparse the movie, the network learns fastest from many emitters; it ends on frames more like it.
-_FIRST_DENSITY_PER_UM2, _LAST_DENSITY_PER_UM2 = 1.0, 0.3
+_FIRST_DENSITY_PER_UM2, _LAST_DENSITY_PER_UM2 = 0.8, 0.15
 # By then the network knows this PSF. It surveys the movie again, and becomes the adversary's teacher.
 _SETTLED_SHARE, _SETTLED_STEPS = 0.25, 200
 _REPLAYED = 128

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import optics
+import pytest
 import tifffile
 import torch
 
@@ -24,10 +25,11 @@ def test_a_model_of_format_1_trains_on_and_is_saved_in_todays_format(tmp_path, l
     assert (new.steps, new.network.architecture) == (old.steps + 2, old.network.architecture)
 
 
-def test_a_model_of_format_1(tmp_path):
+@pytest.mark.parametrize("name", ["format-1.model", "format-2.model"])
+def test_a_stored_model_localizes(tmp_path, name):
     light, truth = optics.blinking(seed=3)
     tifffile.imwrite(tmp_path / "movie.tif", optics.expose(light))
     bright = truth[truth.photons > 2500]
-    found, true = optics.matched(api.localize(tmp_path / "movie.tif", STORED / "format-1.model"), bright)
+    found, true = optics.matched(api.localize(tmp_path / "movie.tif", STORED / name), bright)
     assert len(found) > 0.85 * len(bright)
     assert (np.median(abs(found[optics.XYZ].to_numpy() - true[optics.XYZ].to_numpy()), 0) < [15, 15, 35]).all()

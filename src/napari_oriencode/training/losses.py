@@ -75,7 +75,7 @@ def suppression_loss(raw: Tensor, thresholds: Thresholds, batch: Batch, scales: 
 
 
 def efficiency_and_upkeep(raw: Tensor, thresholds: Thresholds, batch: Batch, scales: Scales) -> tuple[Tensor, Tensor]:
-    """Soft Jaccard index and RMSE, joined as in the SMLM challenge; and the losses that keep σ and the thresholds right."""
+    """Soft Jaccard index and RMSE, joined as in the SMLM challenge; and the losses for σ and the thresholds."""
     shape, targets = batch.light.shape[2:], len(batch.frame)
     logits = channels.as_image(channels.logits(raw), shape)
     logit, index = logits.flatten().topk(min(_CANDIDATES_PER_TARGET * targets, logits.numel()))

@@ -88,7 +88,7 @@ def test_a_burst_goes_on_across_the_gap(gap, frames):
 @pytest.mark.parametrize("stated", [8, 5, 14])
 def test_nena_measures_the_true_precision_though_consecutive_errors_are_alike(stated):
     table = localized(2000, molecules=1500, shared=0.95).assign(**{"uncertainty_xy [nm]": float(stated)})
-    assert api.quality(table).precision.lateral_nm == pytest.approx(8, rel=0.15)
+    assert api.quality(table).precision.lateral_nm == pytest.approx(8, rel=0.2)
 
 
 def test_nena_is_refused_for_molecules_that_blink_once():

@@ -28,6 +28,7 @@ _EDGES = np.linspace(0, 9, 61)
 _FACTORS, _LINE_WIDTHS = np.geomspace(0.25, 2.5, 60), (1, 1.3, 1.7, 2.2, 3, 4.5)
 # The least precise rows would add many neighbours and little else.
 _USUAL_SHARE = 0.8
+_FITTED_FACTORS = 7.0
 _LEAST_EVIDENCE, _LEAST_SHARE = 80.0, 0.05
 
 
@@ -52,7 +53,22 @@ def precision(rows: pd.DataFrame) -> Job[Precision]:
     xyz = rows.reindex(columns=[t.X, t.Y, t.Z], fill_value=0).to_numpy(float)
     pairs = yield from _distances(xyz[one], rows[t.FRAME].to_numpy()[one], sigma[one])
 
-    d, weight = (_EDGES[1:] + _EDGES[:-1]) / 2, (pairs + 1) ** -0.5
+    d = (_EDGES[1:] + _EDGES[:-1]) / 2
+    factor, parts, evidence = _fit(d, pairs)
+    # Further out, filaments bend and end. If σ is overstated, that would decide the fit.
+    for _ in range(2):
+        near_enough = d < _FITTED_FACTORS * factor
+        d, pairs = d[near_enough], pairs[near_enough]
+        factor, parts, _evidence = _fit(d, pairs)
+    near = parts[d < 2 * factor].sum(0)
+    if evidence < _LEAST_EVIDENCE or near[0] < _LEAST_SHARE * near.sum():
+        raise InputError(f"Too few molecules blink again within {_MOST_FRAMES_APART} frames to measure the precision.")
+    return Precision(float(factor * np.sqrt(np.mean(sigma[:, :2] ** 2))), float(factor), d, pairs, parts.sum(1))
+
+
+def _fit(d: Array, pairs: Array) -> tuple[float, Array, float]:
+    """The factor, the three parts of the fitted histogram, and how much worse it fits without the first."""
+    weight = (pairs + 1) ** -0.5
     fits, without = [], []
     for factor, wider in itertools.product(_FACTORS, _LINE_WIDTHS):
         # The molecule itself; its neighbours on a filament; those that lie anywhere.
@@ -61,10 +77,7 @@ def precision(rows: pd.DataFrame) -> Job[Precision]:
         fits.append((misfit, factor, shapes * amounts))
         without.append(nnls(shapes[:, 1:] * weight[:, None], pairs * weight)[1])
     misfit, factor, parts = min(fits, key=lambda fit: fit[0])
-    evidence, near = (min(without) ** 2 - misfit**2) / max(misfit**2 / len(d), 1), parts[d < 2 * factor].sum(0)
-    if evidence < _LEAST_EVIDENCE or near[0] < _LEAST_SHARE * near.sum():
-        raise InputError(f"Too few molecules blink again within {_MOST_FRAMES_APART} frames to measure the precision.")
-    return Precision(float(factor * np.sqrt(np.mean(sigma[:, :2] ** 2))), float(factor), d, pairs, parts.sum(1))
+    return factor, parts, (min(without) ** 2 - misfit**2) / max(misfit**2 / len(d), 1)
 
 
 def _distances(xyz: Array, frame: np.ndarray, sigma: Array) -> Job[Array]:

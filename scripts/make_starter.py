@@ -1,8 +1,12 @@
-"""Train the starter model on random microscopes and samples, and write it into the package."""
+"""Train the starter model on random microscopes and samples, and write it into the package.
+
+The defaults suit a GPU with 20 GB, fed by many cores.
+"""
 
 import argparse
-import functools
 import math
+import multiprocessing
+import os
 import time
 from pathlib import Path
 
@@ -11,7 +15,7 @@ import safetensors.torch
 import torch
 
 from napari_oriencode.camera import Camera
-from napari_oriencode.device import choose_device
+from napari_oriencode.device import choose_device, upload
 from napari_oriencode.network.architecture import Architecture
 from napari_oriencode.psf.aberrations import Aberrations
 from napari_oriencode.psf.pupil import RADIUS, pupil_images, zernike
@@ -24,12 +28,13 @@ from napari_oriencode.simulation.simulator import Simulator
 from napari_oriencode.survey.width import round_psf
 from napari_oriencode.training import lessons, starter
 from napari_oriencode.training.learner import Learner, Weights
+from napari_oriencode.training.lessons import Lesson
 
 WARM_UP_STEPS, WEIGHT_DECAY = 200, 0.03
 PLANAR_SHARE, NO_CONTEXT_SHARE = 0.08, 0.04
 # Zernike order and turns, and the spread of each aberration in radians RMS.
 ABERRATIONS = {(4, 0): 0.12, (3, 1): 0.05, (3, -1): 0.05, (3, 3): 0.04, (3, -3): 0.04, (4, 2): 0.03, (4, -2): 0.03}
-BATCHES_PER_MICROSCOPE, MOVIES, FRAMES = 4, 2, 26
+LESSONS_PER_MICROSCOPE, MOVIES, FRAMES, REPLAYED = 6, 2, 26, 30_000
 
 
 def around(rng, typical, spread):
@@ -74,8 +79,8 @@ def random_ranges(rng, psf):
     )
 
 
-def random_lessons(rng, device):
-    """For ever: a batch, its camera and scales, and the description of its microscope and sample."""
+def random_lessons(rng):
+    """For ever: a lesson, and the description of its microscope and sample."""
     while True:
         pixel_nm = float(np.clip(around(rng, 110, 0.17), 65, 165))
         camera, z_range_nm = random_camera(rng, pixel_nm), around(rng, 500, 0.25) if rng.uniform() < 0.3 else 500
@@ -87,50 +92,75 @@ def random_lessons(rng, device):
         depth = Depth.of(psf, z_range_nm)
         if starter.wide_below(psf, lessons.scales_for(psf, random_ranges(rng, psf), depth, planar)):
             psf = starter.upside_down(psf)
-        simulator = Simulator(Aberrations.blur_only(psf), camera, depth, Architecture().context, rng, device)
-        for _ in range(BATCHES_PER_MICROSCOPE):
+        simulator = Simulator(Aberrations.blur_only(psf), camera, depth, Architecture().context, rng, psf.device)
+        for _ in range(LESSONS_PER_MICROSCOPE):
             ranges = random_ranges(rng, psf)
             scales, side_px = lessons.scales_for(psf, ranges, depth, planar), lessons.trimmed(rng, 32)
-            batch = simulator.batch(ranges, MOVIES, FRAMES, side_px)
+            lesson = Lesson.of(simulator.batch(ranges, MOVIES, FRAMES, side_px), camera, scales)
+            yield lesson, starter.describe(psf, camera, ranges, scales)
+
+
+def simulate(seed, queue):
+    torch.set_num_threads(1)
+    for lesson, description in random_lessons(np.random.default_rng(seed)):
+        # Only the adversary needs the frames without haze.
+        queue.put([field.numpy() for field in (*lesson._replace(unhazed=torch.zeros(0)), description)])
+
+
+def in_steps(queue, rng, device, size):
+    """For ever: `size` lessons and their descriptions. All that the simulators have made joins the recent ones."""
+    recent, made = {}, 0
+    while True:
+        while made < 8 * size or not queue.empty():
+            *fields, description = (upload(field, device) for field in queue.get())
+            recent[made % REPLAYED], made = (Lesson(*fields), description), made + 1
+        # Lessons with like numbers of targets share a step, since all are padded to the longest.
+        drawn = sorted((recent[at] for at in rng.integers(len(recent), size=3 * size)), key=lambda x: len(x[0].targets))
+        for part in rng.permutation(3):
+            chosen, descriptions = zip(*drawn[part * size : (part + 1) * size], strict=True)
             if rng.uniform() < NO_CONTEXT_SHARE:
-                batch = batch._make(field.flatten(0, 1)[:, None] if field.ndim == 4 else field for field in batch)
-            yield batch, camera, scales, starter.describe(psf, camera, ranges, scales).to(device)
+                chosen = [one._make(f.flatten(0, 1)[:, None] if f.ndim == 4 else f for f in one) for one in chosen]
+            yield list(chosen), torch.stack(descriptions), made
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--minutes", type=float, default=90)
+    parser.add_argument("--minutes", type=float, default=9)
     parser.add_argument("--rate", type=float, default=0.003, help="the learning rate, which falls to zero")
+    parser.add_argument("--lessons", type=int, default=16, help="in each step")
     parser.add_argument("--start", type=Path, help="an earlier output to go on from")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--device", default="auto")
     parser.add_argument("--output", type=Path, default=starter.FILE, help="written every minute")
     arguments = parser.parse_args()
 
+    spawn = multiprocessing.get_context("spawn")
+    queue = spawn.Queue(256)
+    for index in range(max(os.cpu_count() - 2, 1)):
+        spawn.Process(target=simulate, args=([arguments.seed, index], queue), daemon=True).start()
+    torch.set_num_threads(1)
     torch.manual_seed(arguments.seed)
     device, rng = choose_device(arguments.device), np.random.default_rng(arguments.seed)
     model = starter.Starter().to(device)
     if arguments.start:
         model.load_state_dict(safetensors.torch.load_file(arguments.start))
-    learner, kernels = (
-        Learner(model.network, arguments.seed, Weights(), trunk=model),
-        [w for w in model.parameters() if w.ndim == 4],
-    )
-    replay, new = lessons.Replay(rng, 1024), functools.partial(next, random_lessons(rng, device))
-    began, steps, minutes, saved = time.monotonic(), 0, 0.0, 0
-    while minutes < arguments.minutes:
-        *lesson, model.description = replay.draw(new)
-        steps += 1
+    learner = Learner(model.network, arguments.seed, Weights(), trunk=model)
+    kernels = [weights.data for weights in model.parameters() if weights.ndim == 4]
+    began, minutes, saved = time.monotonic(), 0.0, 0
+    for steps, (chosen, descriptions, made) in enumerate(in_steps(queue, rng, device, arguments.lessons), 1):
         rate = arguments.rate * min(steps / WARM_UP_STEPS, 1) * (1 - minutes / arguments.minutes)
-        learner.step(*lesson, rate)
-        for kernel in kernels:
-            kernel.data *= 1 - rate * WEIGHT_DECAY
+        learner.step(chosen, rate, descriptions)
+        torch._foreach_mul_(kernels, 1 - rate * WEIGHT_DECAY)
         minutes = (time.monotonic() - began) / 60
         if minutes >= min(saved + 1, arguments.minutes):
             saved += 1
             halved = {name: weights.cpu().half().contiguous() for name, weights in model.state_dict().items()}
+            if not all(weights.isfinite().all() for weights in halved.values()):
+                raise SystemExit("Training broke down.")
             safetensors.torch.save_file(halved, arguments.output)
-            print(f"{minutes:.0f} minutes, {steps} steps", flush=True)
+            print(f"{minutes:.1f} minutes, {steps} steps, {made} lessons", flush=True)
+        if minutes >= arguments.minutes:
+            break
 
 
 if __name__ == "__main__":

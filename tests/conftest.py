@@ -7,8 +7,6 @@ import optics
 import pytest
 import tifffile
 import torch
-from qtpy.QtCore import Qt, QThreadPool
-from qtpy.QtWidgets import QFileDialog
 
 from napari_oriencode import api
 from napari_oriencode.io.camera_file import save_camera
@@ -67,6 +65,7 @@ def viewer(make_napari_viewer):
 @pytest.fixture
 def dock(qtbot, viewer):
     from npe2 import PluginManager
+    from qtpy.QtCore import QThreadPool
 
     manager = PluginManager.instance()
     if "napari-oriencode" not in manager:
@@ -81,6 +80,8 @@ def dock(qtbot, viewer):
 @pytest.fixture
 def press(qtbot, dock, monkeypatch):
     """Click a button, answer its file dialog, and wait for its job."""
+    from qtpy.QtCore import Qt
+    from qtpy.QtWidgets import QFileDialog
 
     def press(button, answer="", wait=True):
         for dialog in "getOpenFileName", "getSaveFileName":

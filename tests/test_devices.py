@@ -1,8 +1,11 @@
 """The same code on other devices: for real where there is a GPU, and on fake tensors everywhere."""
 
+import copy
+
 import numpy as np
 import optics
 import pytest
+import tifffile
 import torch
 from optics import CPU, EMCCD, XYZ
 from torch._subclasses.fake_tensor import FakeTensorMode
@@ -17,6 +20,8 @@ from napari_oriencode.psf.render import Spots
 from napari_oriencode.simulation.simulator import Simulator
 from napari_oriencode.training.adversary import Adversary
 from napari_oriencode.training.learner import Learner, Weights
+from napari_oriencode.training.lessons import Lesson
+from napari_oriencode.training.recorder import Recorder
 from napari_oriencode.wif.scorer import Scorer
 
 META = torch.device("meta")
@@ -43,7 +48,7 @@ def test_simulation_and_training_stay_on_their_device(model):
     with strict_tensors():
         batch = simulator.batch(model.ranges, 2, 4, 18)
         for _ in range(4):
-            learner.step(batch, EMCCD, model.scales, 0.001)
+            learner.step([Lesson.of(batch, EMCCD, model.scales)] * 2, 0.001)
     assert {field.device for field in batch} == {META}
 
 
@@ -62,7 +67,7 @@ def test_wif_stays_on_its_device(model):
     with strict_tensors():
         frames, xyz = torch.zeros(2, 20, 20, device=META), torch.zeros(3, 3, device=META)
         spots = Spots(torch.zeros(3, dtype=torch.long, device=META), xyz, torch.ones(3, device=META))
-        *_, scores = scorer.score_frames(frames, spots, None)
+        *_, scores = scorer.score_frames(frames, spots, torch.arange(3, device=META), None, 500)
     assert (scores.device, scores.shape) == (META, (2, 3))
 
 
@@ -115,3 +120,41 @@ def test_cuda_trains_as_well_as_the_cpu(lab):
     models = (api.train(lab.movie, lab.psf, lab.camera, steps=250, device=name) for name in ("cpu", "cuda"))
     cpu, cuda = (len(optics.matched(api.localize(lab.movie, model), lab.truth)[0]) for model in models)
     assert cuda == pytest.approx(cpu, rel=0.1)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("adversarial", [False, True])
+def test_recorded_steps_learn_what_plain_ones_do(model, adversarial):
+    on, moves = torch.device("cuda"), []
+    simulator = simulator_on(on, model)
+    lessons = [Lesson.of(simulator.batch(model.ranges, 2, 12, 32), EMCCD, model.scales) for _ in range(24)]
+    for recorded in True, False:
+        torch.manual_seed(0)
+        network = copy.deepcopy(model.network).to(on)
+        learner = Learner(network, 0, Weights())
+        learner.adversary = Adversary(network) if adversarial else None
+        if not recorded:
+            learner._recorder = Recorder(CPU)
+        for index, lesson in enumerate(lessons):
+            learner.step([lesson], 1e-5 * index)
+        moves.append(parameters_to_vector(network) - parameters_to_vector(model.network))
+    assert (moves[0] - moves[1]).norm() < 0.3 * moves[1].norm()
+
+
+def parameters_to_vector(network):
+    return torch.cat([weights.detach().cpu().flatten() for weights in network.parameters()])
+
+
+@pytest.mark.cuda
+def test_a_gpu_with_little_memory_gives_the_same_table(tmp_path, lab, model):
+    tifffile.imwrite(tmp_path / "a.tif", np.tile(tifffile.imread(lab.movie), (2, 6, 5)))
+    roomy = api.localize(tmp_path / "a.tif", model, device="cuda:0", check=False)
+    failures = torch.cuda.memory_stats()["num_ooms"]
+    torch.cuda.set_per_process_memory_fraction(1e9 / torch.cuda.mem_get_info()[1])
+    try:
+        cramped = api.localize(tmp_path / "a.tif", model, device="cuda:0", check=False)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert torch.cuda.memory_stats()["num_ooms"] > failures
+    assert len(cramped) == pytest.approx(len(roomy), rel=0.005)
+    assert cramped["wif"].mean() == pytest.approx(roomy["wif"].mean(), abs=0.005)

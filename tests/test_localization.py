@@ -4,15 +4,22 @@ import pandas as pd
 import pytest
 import tifffile
 import torch
-from optics import CPU, EMCCD, XYZ
+from hypothesis import given
+from hypothesis import strategies as st
+from optics import CPU, XYZ
 
 from napari_oriencode import api, device
-from napari_oriencode.localization.stream import Chunk, Sizes, chunks, find_emitters
+from napari_oriencode.localization import clip, cutting
+from napari_oriencode.localization.localizer import Localizer
 from napari_oriencode.progress import finish
 
 
-def emitters(movie, model, sizes=None):
-    return finish(find_emitters(movie, model, EMCCD, CPU, sizes))
+def rows_of(movie, model, frames=10**6, pixels=2**22):
+    room = device.Room(CPU)
+    room.pixels, starts = pixels, range(0, len(movie), frames)
+    localizer = Localizer(model, room, wif=True)
+    parts = [finish(localizer.rows(movie, range(at, min(at + frames, len(movie))))) for at in starts]
+    return pd.concat(parts, ignore_index=True).drop(columns="id")
 
 
 def test_molecules_are_found_where_they_are(lab, model):
@@ -32,36 +39,64 @@ def test_molecules_are_found_where_they_are(lab, model):
     np.testing.assert_allclose(found[["sigma1 [nm]", "sigma2 [nm]"]], widths, rtol=0.06)
 
 
-@pytest.mark.parametrize("sizes", [Sizes(1, 512, 1), Sizes(5, 40, 30_000), Sizes(7, 64, 2**20)], ids=str)
-def test_chunks_and_tiles_leave_no_seams(model, monkeypatch, sizes):
+@pytest.fixture
+def full_precision(monkeypatch):
     monkeypatch.setattr(device, "compute_dtype", lambda _: torch.float32)
-    movie = optics.expose(optics.blinking(11, (121, 150), lit=120)[0])
-    whole, pieces = emitters(movie, model, Sizes(99, 512, 2**22)), emitters(movie, model, sizes)
-    assert len(whole.frame) > 400
-    for expected, actual in zip(whole, pieces, strict=True):
-        torch.testing.assert_close(actual, expected, rtol=1e-3, atol=0.02)
+
+
+@pytest.mark.parametrize(("frames", "pixels"), [(1, 2**22), (9, 64**2), (7, 100**2)])
+def test_segments_tiles_and_passes_leave_no_seams(model, full_precision, frames, pixels):
+    movie = optics.expose(optics.blinking(16, (121, 150), lit=120)[0])
+    whole = rows_of(movie, model)
+    assert len(whole) > 600
+    pd.testing.assert_frame_equal(rows_of(movie, model, frames, pixels), whole, rtol=1e-3, atol=0.02)
+
+
+@given(st.integers(1, 10**5), st.integers(1, 3000), st.integers(1, 3000), st.integers(32, 3000), st.data())
+def test_every_frame_and_pixel_is_worked_on_once(frames, height, width, longest, data):
+    start, times = data.draw(st.integers(0, frames)), np.zeros((height, width), int)
+    assert [at for part in cutting.segments((frames, height, width), start) for at in part] == [*range(start, frames)]
+    for rows, columns in cutting.tiles((height, width), longest, 27):
+        times[rows.own, columns.own] += 1
+        for shown, own in rows, columns:
+            assert shown.start % 4 == 0
+            assert shown.start <= max(own.start - 27, 0)
+            assert shown.stop >= own.stop + 27
+    assert (times == 1).all()
+
+
+def test_when_memory_runs_out_less_is_taken_at_once(model, full_precision, monkeypatch):
+    def cramped(piece, model, pixels):
+        if pixels > 2**15:
+            raise torch.OutOfMemoryError
+        return outputs(piece, model, pixels)
+
+    movie, outputs = optics.expose(optics.blinking(12)[0]), clip.outputs
+    whole = rows_of(movie, model)
+    monkeypatch.setattr(clip, "outputs", cramped)
+    pd.testing.assert_frame_equal(rows_of(movie, model), whole, rtol=1e-3, atol=0.02)
 
 
 @pytest.mark.parametrize("shape", [(1, 21, 23), (2, 14, 90), (9, 33, 15)])
 def test_short_and_small_movies(model, shape):
     light = np.full(shape, 45.0)
     light[-1] += 6000 * optics.spot(720, 660, 100, shape[1:])
-    found = emitters(optics.expose(light), model)
-    assert found.frame.tolist() == [shape[0] - 1]
-    assert found.xyz[0, :2].tolist() == pytest.approx([720, 660], abs=40)
+    found = rows_of(optics.expose(light), model)
+    assert found["frame"].tolist() == [shape[0]]
+    assert found.loc[0, XYZ[:2]].tolist() == pytest.approx([720, 660], abs=40)
 
 
-def test_only_a_chunk_is_ever_read(model):
+def test_only_a_segment_and_its_context_are_read(model):
     class Endless:
-        shape, longest = (10**7, 64, 64), 0
+        shape, read = (10**7, 64, 64), 0
 
         def __getitem__(self, frames):
-            self.longest = max(self.longest, frames.stop - frames.start)
+            self.read += frames.stop - frames.start
             return np.full((frames.stop - frames.start, 64, 64), 300, np.uint16)
 
     movie = Endless()
-    next(item for item in chunks(movie, model, EMCCD, CPU) if isinstance(item, Chunk))
-    assert movie.longest * 64 * 64 < 5e6
+    finish(Localizer(model, device.Room(CPU), wif=False).rows(movie, range(5_000_000, 5_000_020)))
+    assert movie.read == 20 + 2 * (model.network.architecture.context + 1)
 
 
 @pytest.mark.parametrize("counts", [0, 100, 280])

@@ -25,7 +25,15 @@ from napari_oriencode.psf.spline import through_planes
 from napari_oriencode.simulation.simulator import Simulator
 from napari_oriencode.survey.correction import Windows, measure_aberrations
 from napari_oriencode.training import starter
-from napari_oriencode.training.losses import anchor_loss, efficiency_and_upkeep, suppression_loss
+from napari_oriencode.training.learner import Learner, Weights
+from napari_oriencode.training.lessons import Lesson
+from napari_oriencode.training.losses import (
+    anchor_loss,
+    efficiency_and_upkeep,
+    localization_loss,
+    suppression_loss,
+    without_padding,
+)
 
 
 def median_misses(table, truth):
@@ -51,47 +59,77 @@ def test_the_starter_localizes_at_once_whichever_way_the_lens_is_turned(tmp_path
 
 
 def test_steering_folds_into_a_plain_network():
-    steered, plain, movie = starter.Starter(), Network(Architecture()), torch.randn(1, 3, 8, 8)
+    steered, plain, movies = starter.Starter(), Network(Architecture()), torch.randn(4, 3, 8, 8)
     torch.nn.init.normal_(steered.steering[-1].weight)
-    steered.description = torch.randn_like(steered.description)
-    plain.adopt(steered.weights())
-    torch.testing.assert_close(plain.read(plain(movie)), steered.network.read(steered(movie)), rtol=1e-4, atol=1e-4)
+    for layer in steered.network.stem, steered.network.fusion:
+        torch.nn.init.normal_(layer.bias)
+    descriptions = torch.randn(2, steered.steering[0].in_features)
+    plain.adopt(steered.weights(descriptions[1]))
+    expected = steered.network.read(steered(movies, descriptions)[2:])
+    torch.testing.assert_close(plain.read(plain(movies[2:])), expected, rtol=1e-4, atol=1e-4)
+
+
+def lesson_for(model, density=1, side_px=32, movies=6):
+    rng = np.random.default_rng(0)
+    simulator = Simulator(Aberrations.blur_only(model.psf), EMCCD, model.depth, 5, rng, CPU)
+    return Lesson.of(simulator.batch(model.ranges.at_least(density), movies, 12, side_px), EMCCD, model.scales)
+
+
+@torch.no_grad()
+def output_for(model, lessons):
+    frames = lessons.seen(lessons.light, torch.Generator().manual_seed(0))
+    return without_padding(model.network.read(model.network(frames)), lessons)
 
 
 @pytest.fixture
 def lesson(model):
-    rng = np.random.default_rng(0)
-    simulator = Simulator(Aberrations.blur_only(model.psf), EMCCD, model.depth, 5, rng, CPU)
-    batch = simulator.batch(model.ranges.at_least(1), 6, 12, 32)
-    with torch.no_grad():
-        frames = model.scales.scale_light(EMCCD.expose(batch.light, torch.Generator().manual_seed(0)))
-        return model.network.read(model.network(frames)), batch
+    lessons = Lesson.stacked([lesson_for(model)])
+    return output_for(model, lessons), lessons
 
 
-def test_the_second_stage_moves_only_sigma_and_its_widths(model, lesson):
-    raw, batch = lesson
-    (gradient,) = torch.autograd.grad(anchor_loss(raw.requires_grad_(), batch, model.scales), raw)
+def test_stacked_and_padded_lessons_lose_what_each_does_alone(model):
+    def losses(raw, lessons):
+        error, _ = efficiency_and_upkeep(raw, model.network.thresholds, lessons)
+        return torch.stack([localization_loss(raw, lessons), anchor_loss(raw, lessons), error.mean()])
+
+    lessons = [lesson_for(model, 1, 30, 2), lesson_for(model, 3, 32, 2)]
+    raw = output_for(model, stack := Lesson.stacked(lessons, 512))
+    alone = [losses(part, Lesson.stacked([one])) for part, one in zip(raw.chunk(2), lessons, strict=True)]
+    torch.testing.assert_close(losses(raw, stack), sum(alone) / 2, rtol=1e-3, atol=1e-3)
+
+
+def test_a_lesson_with_no_targets_does_no_harm(model):
+    network, lesson = copy.deepcopy(model.network), lesson_for(model, movies=1)
+    learner = Learner(network, 0, Weights())
+    for _ in range(4):
+        learner.step([lesson._replace(targets=lesson.targets[:0])], 0.001)
+    assert all(weights.isfinite().all() for weights in network.parameters())
+
+
+def test_the_second_stage_moves_only_sigma_and_its_widths(lesson):
+    raw, lessons = lesson
+    (gradient,) = torch.autograd.grad(anchor_loss(raw.requires_grad_(), lessons), raw)
     moved = gradient.flatten(0, -2).abs().sum(0).nonzero().flatten().tolist()
     assert moved == [*range(channels.CHANNELS)[channels.SIGMA][:3], *range(channels.CHANNELS)[channels.WIDTH]]
 
 
 def test_suppression_is_differentiable_and_has_learned_better_thresholds(model, lesson):
-    raw, batch = lesson
+    raw, lessons = lesson
     fixed = Thresholds()
-    loss = suppression_loss(raw.requires_grad_(), fixed, batch, model.scales)
+    loss = suppression_loss(raw.requires_grad_(), fixed, lessons)
     by_output, by_threshold = torch.autograd.grad(loss, [raw, fixed.last.bias])
     assert by_output[..., channels.PROBABILITY].abs().sum() > 0
     assert (by_threshold != 0).all()
-    assert suppression_loss(raw, model.network.thresholds, batch, model.scales) < loss
+    assert suppression_loss(raw, model.network.thresholds, lessons) < loss
 
 
 def test_it_never_pays_to_report_nothing_however_poor_the_positions(model, lesson):
-    raw, batch = lesson
-    poor = batch._replace(xyz=batch.xyz + torch.tensor([0, 0, 300]) * (-1) ** torch.arange(len(batch.xyz))[:, None])
+    raw, poor = lesson
+    poor.targets[0, :, 3] += 300 / model.scales.z_nm * (-1) ** torch.arange(poor.targets.shape[1])
     thresholds, errors = Thresholds(), []
     for strictness in 0, 30:
         thresholds.last.bias.data[:3] += strictness
-        errors.append(efficiency_and_upkeep(raw, thresholds, poor, model.scales)[0])
+        errors.append(efficiency_and_upkeep(raw, thresholds, poor)[0])
     assert errors[0] < 0.8 * errors[1]
 
 

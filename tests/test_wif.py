@@ -58,7 +58,7 @@ class Trials:
     def score(self, scorer, counts, xyz, photons):
         spots = Spots(torch.arange(len(xyz)), torch.tensor(xyz).float(), torch.tensor(photons).float())
         background = torch.tensor(self.background)[:, None, None].expand(-1, *SHAPE)
-        return finish(scorer.score(counts, spots, background))
+        return finish(scorer.score(counts, spots, 2**18, background))
 
 
 def scaled(factor):

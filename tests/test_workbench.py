@@ -16,7 +16,7 @@ from napari_oriencode import api
 from napari_oriencode.cli import main
 from napari_oriencode.gui import display, layers, picture, points_layer, psf_step, section, table_step
 from napari_oriencode.gui.dock import Dock
-from napari_oriencode.localization.stream import Sizes
+from napari_oriencode.localization import cutting
 from napari_oriencode.pipeline import localizing, previewing
 from napari_oriencode.progress import Progress
 
@@ -158,7 +158,8 @@ def test_the_picture_builds_up_and_cancel_keeps_it(qtbot, viewer, dock, press, l
                 Event().wait(0.01)
                 yield Progress("Waiting")
 
-    monkeypatch.setattr(Sizes, "suiting", lambda *_: Sizes(30, 512, 2**18))
+    monkeypatch.setattr(cutting, "_FEWEST_FRAMES", 30)
+    monkeypatch.setattr(cutting, "_MOST_FRAMES", 30)
     monkeypatch.setattr(localizing, "localize", stalling)
     press(dock.data.movie.file_button, lab.movie)
     press("Load model…", lab.model)
@@ -168,8 +169,8 @@ def test_the_picture_builds_up_and_cancel_keeps_it(qtbot, viewer, dock, press, l
     )
     assert layers.find(viewer, picture.IMAGE).data.max() > 100
     press(dock.jobs.cancel_button)
-    assert dock.table.outcome.label.text().startswith("Stopped after frame 59.")
-    assert len(dock.result.rows) == pytest.approx((whole["frame"] <= 59).sum(), abs=2)
+    assert dock.table.outcome.label.text().startswith("Stopped after frame 60.")
+    assert len(dock.result.rows) == pytest.approx((whole["frame"] <= 60).sum(), abs=2)
 
 
 def test_closing_the_viewer_ends_its_job(qtbot, viewer, dock):

@@ -38,10 +38,10 @@ class Camera(CameraSettings):
 
     def to_photons(self, counts: NDArray[Any], on: device) -> Tensor:
         """Unbiased estimate of the photons at the sensor; read noise can make it negative."""
-        import torch
+        from napari_oriencode.device import upload
 
         dark_adu = self.baseline_adu + self.spurious_charge_e * self.em_gain / self.electrons_per_adu
-        return torch.as_tensor(counts.astype(np.float32), device=on).sub_(dark_adu).div_(self.adu_per_photon)
+        return upload(counts, on).sub_(dark_adu).div_(self.adu_per_photon)
 
     def to_counts(self, photons: Tensor) -> NDArray[np.uint16]:
         """What a 16-bit camera stores for an exposure."""
@@ -57,16 +57,25 @@ class Camera(CameraSettings):
             self.excess_noise(self.em_gain) * electrons + (self.read_noise_e / self.em_gain) ** 2
         ) / self.quantum_efficiency**2
 
-    def expose(self, photons: Tensor, generator: Generator) -> Tensor:
-        """One noisy reading of the expected `photons`, on the scale of `to_photons`."""
-        import torch
+    @property
+    def sensor(self) -> tuple[float, ...]:
+        """The figures that `expose` takes."""
+        return self.quantum_efficiency, self.spurious_charge_e, self.em_gain, self.read_noise_e
 
-        expected = photons.clamp(min=0) * self.quantum_efficiency + self.spurious_charge_e
-        if photons.device.type == "mps":  # It has no Poisson sampler; see `noise_generator`.
-            expected = expected.cpu()
-        electrons = torch.poisson(expected, generator)
-        if self.em_gain > 1:
-            # The public Gamma distribution takes no generator and refuses a shape of zero.
-            electrons = torch._standard_gamma(electrons.clamp(min=1), generator) * (electrons > 0)
-        read = torch.empty_like(electrons).normal_(generator=generator) * (self.read_noise_e / self.em_gain)
-        return ((electrons + read - self.spurious_charge_e) / self.quantum_efficiency).to(photons.device)
+    def expose(self, photons: Tensor, generator: Generator) -> Tensor:
+        return expose(photons, photons.new_tensor(self.sensor), generator)
+
+
+def expose(photons: Tensor, sensor: Tensor, generator: Generator) -> Tensor:
+    """One noisy reading of the expected `photons`, on the scale of `to_photons`. `sensor` is (..., 4)."""
+    import torch
+
+    efficiency, spurious_e, em_gain, read_noise_e = sensor.unbind(-1)
+    expected = photons.clamp(min=0) * efficiency + spurious_e
+    # MPS has no Poisson sampler; see `noise_generator`.
+    electrons = torch.poisson(expected.cpu() if expected.is_mps else expected, generator)
+    # The public Gamma distribution takes no generator and refuses a shape of zero.
+    multiplied = torch._standard_gamma(electrons.clamp(min=1), generator) * (electrons > 0)
+    read = torch.empty_like(electrons).normal_(generator=generator)
+    electrons, multiplied, read = (part.to(photons.device) for part in (electrons, multiplied, read))
+    return (multiplied.where(em_gain > 1, electrons) + read * (read_noise_e / em_gain) - spurious_e) / efficiency

@@ -37,16 +37,21 @@ def finish(job: Job[T], report: Callable[[Progress], object] = lambda _: None) -
             report(progress)
 
 
-def within(job: Job[T], shown: Progress) -> Job[T]:
-    """A job as a part of a larger one, which has come as far as `shown`."""
+def spanning(job: Job[T], stage: str, start: float, stop: float) -> Job[T]:
+    """A job as the part from `start` to `stop` of a larger one's `stage`."""
     with closing(job):
         while True:
             try:
-                next(job)
+                progress = next(job)
             except StopIteration as end:
                 result: T = end.value
                 return result
-            yield shown
+            yield Progress(stage, start + progress.done * (stop - start))
+
+
+def within(job: Job[T], shown: Progress) -> Job[T]:
+    """A job as a moment of a larger one, which has come as far as `shown`."""
+    return spanning(job, shown.stage, shown.done, shown.done)
 
 
 class Countdown:

@@ -171,17 +171,18 @@ def localize(
     no_wif: NoWif = False,
     unchecked: Unchecked = False,
     device: Device = "auto",
+    scheduler: Annotated[str | None, Parameter(help="A Dask scheduler's address; its workers do the job.")] = None,
 ) -> None:
-    """Find the molecules in movies, with a trained model. By default the camera is the model's."""
+    """Find the molecules in movies, with a trained model. An interrupted run goes on when it is started again.
+
+    By default the camera is the model's, and all the GPUs of this machine are used.
+    """
     from napari_oriencode.pipeline.localizing import localize_to_file
 
     stored = stored_in(settings, output)
     known, part = camera.settings(stored.camera, output), overridden(stored.part, part)
-    watch(
-        localize_to_file(
-            movies, model, output, known, selection=part, wif=not no_wif, check=not unchecked, device=device
-        )
-    )
+    options: dict[str, Any] = {"wif": not no_wif, "check": not unchecked, "device": device, "scheduler": scheduler}
+    watch(localize_to_file(movies, model, output, known, selection=part, **options))
 
 
 @app.command

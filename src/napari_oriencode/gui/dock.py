@@ -27,7 +27,7 @@ from napari_oriencode.gui.step import text_label
 from napari_oriencode.gui.table_step import TableStep
 from napari_oriencode.io.camera_file import config_folder
 from napari_oriencode.job_settings import JobSettings, load_settings, save_settings
-from napari_oriencode.pipeline.previewing import Pace, pace_of
+from napari_oriencode.pipeline.forecast import Pace, pace_of
 from napari_oriencode.training.settings import TrainingSettings
 
 _LAST_SETTINGS = "last-settings.toml"

@@ -1,9 +1,10 @@
 """Writing so that a file is either whole or not there."""
 
+import glob
 import os
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from napari_oriencode.errors import InputError
@@ -15,7 +16,13 @@ def _temporary(path: Path) -> Path:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A temporary name to write to. It takes the place of `path` if the block ends well."""
+    """A temporary name to write to. It takes the place of `path` if the block ends well.
+
+    What a killed process has left under such a name is cleared away.
+    """
+    for left in path.parent.glob(f".{glob.escape(path.name)}.{'?' * 8}.partial"):
+        with suppress(OSError):
+            left.unlink()
     temporary = _temporary(path)
     try:
         yield temporary

@@ -11,10 +11,9 @@ from napari_oriencode.psf.spline import PSF
 
 
 class Tabulator:
-    """Numbers the rows through successive chunks. `origin` is the frame, row and column where the crop began."""
+    """`origin` is the frame, row and column where the crop began."""
 
     def __init__(self, psf: PSF, z_factor: float = 1.0, origin: tuple[int, ...] = (0, 0, 0)) -> None:
-        self.rows = 0
         self._z_factor, self._first_frame = z_factor, origin[0] + 1
         self._corner_nm = origin[2] * psf.pixel_size_nm, origin[1] * psf.pixel_size_nm
         z_nm = torch.linspace(*psf.z_range_nm, 301)
@@ -24,9 +23,8 @@ class Tabulator:
     def __call__(self, found: Detections) -> pd.DataFrame:
         x, y, z = found.xyz.numpy().T
         sigma_x, sigma_y, sigma_z = found.sigma.numpy().T
-        first, self.rows = self.rows + 1, self.rows + len(x)
         columns = {
-            table.ID: np.arange(first, self.rows + 1),
+            table.ID: np.arange(1, len(x) + 1),
             table.FRAME: found.frame.numpy() + self._first_frame,
             table.X: x + self._corner_nm[0],
             table.Y: y + self._corner_nm[1],

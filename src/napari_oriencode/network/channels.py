@@ -6,6 +6,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from napari_oriencode.device import upload
 from napari_oriencode.settings import Settings
 
 CHANNELS = 13
@@ -42,9 +43,7 @@ class Scales(Settings):
     planar: bool = Field(default=False, description="Whether z only stands for a spot's width, and is not reported.")
 
     def scale_light(self, photons: Tensor) -> Tensor:
-        """The square root makes shot noise alike everywhere."""
-        level: float = (self.background + 1) ** 0.5
-        return ((photons + 1).clamp(min=0).sqrt() - level) / self.contrast
+        return scale_light(photons, self.background, self.contrast)
 
     def light(self, scaled: Tensor) -> Tensor:
         level: float = (self.background + 1) ** 0.5
@@ -58,7 +57,12 @@ class Scales(Settings):
         return mean[:, :3] * self.units_nm(mean), (mean[:, 3] / 2).square() * self.photons
 
     def units_nm(self, like: Tensor) -> Tensor:
-        return like.new_tensor([self.pixel_size_nm, self.pixel_size_nm, self.z_nm])
+        return upload([self.pixel_size_nm, self.pixel_size_nm, self.z_nm], like.device)
+
+
+def scale_light(photons: Tensor, background: float | Tensor, contrast: float | Tensor) -> Tensor:
+    """The square root makes shot noise alike everywhere."""
+    return ((photons + 1).clamp(min=0).sqrt() - (background + 1) ** 0.5) / contrast
 
 
 def logits(raw: Tensor) -> Tensor:

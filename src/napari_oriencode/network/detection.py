@@ -22,13 +22,16 @@ class Detections(NamedTuple):
     probability: Tensor
 
     def only(self, chosen: Tensor) -> "Detections":
-        return Detections(*(field[chosen] for field in self))
+        # A mask would be searched for each field, and each time the host would wait for the device.
+        rows = chosen.nonzero()[:, 0] if chosen.dtype == torch.bool else chosen
+        return Detections(*(field.index_select(0, rows) for field in self))
 
     @classmethod
     def joined(cls, parts: "list[Detections]") -> "Detections":
         return cls(*(torch.cat(field) for field in zip(*parts, strict=True)))
 
 
+@torch.no_grad()
 def detect(raw: Tensor, thresholds: Thresholds, scales: Scales, shape: tuple[int, ...]) -> Detections:
     """The emitters that pass non-maximum suppression, each pooled from the pixels that predict it."""
     frame, row, column = (channels.as_image(channels.logits(raw), shape) > LEAST_LOGIT).nonzero().unbind(1)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from napari_oriencode.device import full_precision
 from napari_oriencode.network.architecture import STRIDE_PX, Architecture
 from napari_oriencode.network.channels import CHANNELS
 from napari_oriencode.network.elastica import ElasticaGate
@@ -27,13 +28,17 @@ def _in_space(layer: nn.Module, features: Tensor, plus: Tensor | None = None) ->
 
 def _in_time(layer: nn.Conv2d, features: Tensor, timeline: Timeline) -> Tensor:
     window = timeline.widened(layer, features, layer.kernel_size[0] // 2)
+    if window.shape[1] < layer.kernel_size[0]:
+        return features.new_empty(len(features), 0, *features.shape[2:4], layer.out_channels)
     changed: Tensor = layer(window.flatten(2, 3).permute(0, 3, 1, 2))
     return changed.permute(0, 2, 3, 1).unflatten(2, features.shape[2:4])
 
 
 def _levelled(features: Tensor) -> Tensor:
     """Each pixel is normalised on its own, so nothing depends on the size of the frame."""
-    return F.layer_norm(features, features.shape[-1:])
+    # CUDA's autocast would copy the features to 32 bits and back; the sums are in 32 bits either way.
+    with full_precision(features.device):
+        return F.layer_norm(features, features.shape[-1:])
 
 
 def _gated(hidden: Tensor) -> Tensor:
@@ -116,7 +121,7 @@ class Network(nn.Module):
     def read(self, features: Tensor) -> Tensor:
         """Raw outputs (all frames, rows / 2, columns / 2, 2, 2, 13)."""
         # In 16 bits, z would come in steps of several nm.
-        with torch.autocast("cuda" if features.is_cuda else "cpu", enabled=False):
+        with full_precision(features.device):
             raw: Tensor = self.head(features.flatten(0, 1).float())
         return raw.unflatten(-1, (2, 2, CHANNELS))
 

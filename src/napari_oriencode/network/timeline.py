@@ -14,6 +14,7 @@ class Timeline:
     def __init__(self, opening: bool = True, closing: bool = True) -> None:
         self._opening, self.closing = opening, closing
         self._held: dict[object, Tensor] = {}
+        self._early: dict[object, int] = {}
 
     def widened(self, layer: object, frames: Tensor, context: int) -> Tensor:
         """All that `layer` needs for the frames whose context has now come."""
@@ -27,10 +28,10 @@ class Timeline:
 
     def delayed(self, path: object, frames: Tensor, context: int) -> Tensor:
         """The frames that keep step, on a `path` round such layers, with what comes out of them."""
+        early = self._early.get(path, 0 if self._opening else context)
+        self._early[path], frames = max(early - frames.shape[1], 0), frames[:, early:]
         if path in self._held:
             frames = torch.cat([self._held[path], frames], 1)
-        elif not self._opening:
-            frames = frames[:, context:]
         if self.closing or not context:
             return frames
         self._held[path] = frames[:, -context:]

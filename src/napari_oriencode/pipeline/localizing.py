@@ -1,5 +1,7 @@
 """From movies and a model to tables."""
 
+import hashlib
+import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from importlib.metadata import version
@@ -7,26 +9,25 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
-import torch
 
 from napari_oriencode.calibration.result import Calibration
-from napari_oriencode.camera import Camera
 from napari_oriencode.device import choose_device
 from napari_oriencode.errors import InputError
+from napari_oriencode.io.journal import Journal
 from napari_oriencode.io.movies.movie import Movie
 from napari_oriencode.io.movies.selection import EVERYTHING, Selection
 from napari_oriencode.io.tables.files import files_written, format_for, write_table
 from napari_oriencode.io.tables.text import writing_csv
+from napari_oriencode.localization.clip import STAGE
+from napari_oriencode.localization.cutting import segments
 from napari_oriencode.localization.model import Model, load_model
-from napari_oriencode.localization.stream import STAGE, chunks
-from napari_oriencode.localization.tabulate import Tabulator
 from napari_oriencode.pipeline.cameras import camera_for
+from napari_oriencode.pipeline.crews import Segments, cluster_crew, local_crew
 from napari_oriencode.pipeline.files import AnyCamera, File, camera_settings, check_distinct, check_outputs, paths, tell
-from napari_oriencode.progress import Job, Progress, within
-from napari_oriencode.psf.render import Spots
+from napari_oriencode.pipeline.workshop import Order
+from napari_oriencode.progress import Job, Progress, spanning
 from napari_oriencode.survey.look import look_at, unsuitable
-from napari_oriencode.table import LOG_LIKELIHOOD_RATIO, WIF
-from napari_oriencode.wif.scorer import Scorer
+from napari_oriencode.table import ID
 
 
 class Found(NamedTuple):
@@ -38,42 +39,66 @@ class Found(NamedTuple):
 
 @dataclass(frozen=True)
 class _Task:
-    """A movie that has passed its checks."""
+    """A movie that has passed its checks. The part chosen has `shape`, and leaves out `skipped` frames before it.
 
-    path: Path
-    selection: Selection
-    model: Model
-    camera: Camera
-    device: torch.device
-    wif: bool
+    The frames before `start` are in the `journal`.
+    """
+
+    order: Order
+    shape: tuple[int, ...]
+    skipped: int
     record: dict[str, object]
+    key: str
+    journal: Journal | None = None
+    start: int = 0
 
-    def stream(self, deliver: Callable[[pd.DataFrame], None]) -> Job[int]:
+    def resumed(self, journal: Journal) -> Job["_Task"]:
+        start = self.shape[0] if journal.finished else 0
+        while part := journal.recall(start):
+            yield Progress("Reading", (start := part[0].stop) / self.shape[0])
+        if start:
+            yield from tell([f"An interrupted run has done {start:,} frames of {self.order.path.name}; they are kept."])
+        return replace(self, journal=journal, start=start)
+
+    @property
+    def planned(self) -> list[tuple[Order, range]]:
+        return [(self.order, frames) for frames in segments(self.shape, self.start)]
+
+    def stream(self, coming: Segments, deliver: Callable[[pd.DataFrame], None]) -> Job[int]:
         """Hand over the rows as they are found, and count them. They are also the progress's sight."""
-        psf, progress = self.model.psf, Progress(STAGE)
-        scorer = Scorer(psf, self.camera, self.model.depth.trained, self.device) if self.wif else None
-        with Movie(self.path, self.selection) as frames:
-            tabulate = Tabulator(psf, self.camera.optics.z_factor, frames.origin)
-            for item in chunks(frames, self.model, self.camera, self.device):
-                if isinstance(item, Progress):
-                    yield (progress := item)
-                    continue
-                rows = tabulate(item.found.only(item.reported))
-                if scorer:
-                    spots = Spots(item.found.frame - item.first, item.found.xyz, item.found.photons)
-                    scores = yield from within(scorer.score(item.counts, spots, item.background), progress)
-                    rows[WIF], rows[LOG_LIKELIHOOD_RATIO] = (score[item.reported].numpy() for score in scores)
-                deliver(rows)
-                record = self.record | {"last frame": frames.origin[0] + item.first + len(item.counts)}
-                yield replace(progress, sight=Found(rows, record))
-        return tabulate.rows
+        count, done, total = 0, 0, self.shape[0]
+        while self.journal and done < self.start:
+            if not (part := self.journal.recall(done)):
+                raise InputError(f"{self.journal.folder} has changed. Run the same job again.")
+            deliver(part[1])
+            count, done = count + len(part[1]), part[0].stop
+            yield Progress("Reading", done / self.start)
+        for _, frames in self.planned:
+            rows = yield from spanning(coming.next(), STAGE, frames.start / total, frames.stop / total)
+            rows[ID] += count
+            count += len(rows)
+            if self.journal:
+                self.journal.keep(frames, rows)
+            deliver(rows)
+            found = Found(rows, self.record | {"last frame": self.skipped + frames.stop})
+            yield Progress(STAGE, frames.stop / total, sight=found)
+        return count
 
-    def collect(self) -> Job[pd.DataFrame]:
+    def collect(self, coming: Segments) -> Job[pd.DataFrame]:
         parts: list[pd.DataFrame] = []
-        yield from self.stream(parts.append)
+        yield from self.stream(coming, parts.append)
         rows = pd.concat(parts, ignore_index=True)
         rows.attrs.update(self.record.items())
         return rows
+
+    def write(self, coming: Segments, path: Path) -> Job[None]:
+        if format_for(path, None) == "thunderstorm":
+            with writing_csv(path, self.record) as append:
+                count = yield from self.stream(coming, append)
+        else:
+            count = len(rows := (yield from self.collect(coming)))
+            yield from write_table(rows, path)
+        yield Progress("Written", 1, f"Wrote {count:,} localizations to {path}.")
 
 
 def localize(
@@ -85,10 +110,15 @@ def localize(
     wif: bool = True,
     check: bool = True,
     device: str = "auto",
+    scheduler: str | None = None,
 ) -> Job[pd.DataFrame]:
-    """The localizations in a movie. The table's `attrs` hold the record that `export` writes beside it."""
-    (task,) = yield from _prepare([Path(movie)], model, camera, selection, wif, check, device)
-    return (yield from task.collect())
+    """The localizations in a movie. The table's `attrs` hold the record that `export` writes beside it.
+
+    With the address of a Dask `scheduler`, its workers do the work, each on its own `device`.
+    """
+    with cluster_crew(scheduler) if scheduler else local_crew(device) as crew:
+        (task,) = yield from _prepare([Path(movie)], model, camera, selection, wif, check, device, scheduler)
+        return (yield from task.collect(Segments(crew, task.planned)))
 
 
 def localize_to_file(
@@ -101,21 +131,28 @@ def localize_to_file(
     wif: bool = True,
     check: bool = True,
     device: str = "auto",
+    scheduler: str | None = None,
 ) -> Job[None]:
-    """Write each movie's table; a CSV as it is found, in flat memory. For several movies `output` is a folder."""
+    """Write each movie's table; a CSV as it is found, in flat memory. For several movies `output` is a folder.
+
+    If the same job was interrupted, it goes on from where that stopped.
+    """
     sources, outputs = paths(movies), [Path(output)]
-    tasks = yield from _prepare(sources, model, camera, selection, wif, check, device)
-    if len(sources) > 1 or Path(output).is_dir():
-        outputs = outputs_in(Path(output), sources)
-    check_outputs([file for path in outputs for file in files_written(path)], [*sources, model, camera])
-    for task, path in zip(tasks, outputs, strict=True):
-        if format_for(path, None) == "thunderstorm":
-            with writing_csv(path, task.record) as append:
-                count = yield from task.stream(append)
-        else:
-            count = len(rows := (yield from task.collect()))
-            yield from write_table(rows, path)
-        yield Progress("Written", 1, f"Wrote {count:,} localizations to {path}.")
+    with cluster_crew(scheduler) if scheduler else local_crew(device) as crew:
+        tasks = yield from _prepare(sources, model, camera, selection, wif, check, device, scheduler)
+        if len(sources) > 1 or Path(output).is_dir():
+            outputs = outputs_in(Path(output), sources)
+        check_outputs([file for path in outputs for file in files_written(path)], [*sources, model, camera])
+        journals = [Journal(path, task.key) for path, task in zip(outputs, tasks, strict=True)]
+        for index, journal in enumerate(journals):
+            tasks[index] = yield from tasks[index].resumed(journal)
+        coming = Segments(crew, (segment for task in tasks for segment in task.planned))
+        for task, path, journal in zip(tasks, outputs, journals, strict=True):
+            if not journal.finished:
+                yield from task.write(coming, path)
+                journal.finish()
+    for journal in journals:
+        journal.clear()
 
 
 def _prepare(
@@ -126,10 +163,11 @@ def _prepare(
     wif: bool,
     check: bool,
     device: str,
+    scheduler: str | None,
 ) -> Job[list[_Task]]:
     """Every movie is checked before any is begun."""
-    loaded, on, tasks = model if isinstance(model, Model) else load_model(model), choose_device(device), []
-    known = camera_settings(camera)
+    loaded, known, tasks = model if isinstance(model, Model) else load_model(model), camera_settings(camera), []
+    on = choose_device("cpu" if scheduler else device)
     for path in movies:
         with Movie(path, selection) as frames:
             used, notes = camera_for(loaded, frames, known, check)
@@ -145,12 +183,22 @@ def _prepare(
             "camera": used.model_dump(),
             "model": {"name": None if isinstance(model, Model) else Path(model).name, **loaded.facts()},
             "calibration": str(Calibration(loaded.psf)),
-            "device": on.type,
+            "device": "cluster" if scheduler else on.type,
             "z": used.optics.describe_z(),
             "notes": notes,
         }
-        tasks.append(_Task(path, selection, loaded, used, on, wif, record))
+        order = Order(path.absolute(), selection, replace(loaded, camera=used), device, wif)
+        tasks.append(_Task(order, frames.shape, frames.origin[0], record, _key(order, frames.files, record)))
     return tasks
+
+
+def _key(order: Order, files: list[Path], record: dict[str, object]) -> str:
+    """A hash of all that the rows depend on. The device changes them only by rounding."""
+    stamps = [(str(file.resolve()), (stat := file.stat()).st_size, stat.st_mtime_ns) for file in files]
+    digest = hashlib.sha256(json.dumps([record | {"device": None}, stamps, order.wif]).encode())
+    for tensor in order.model.psf.coefficients, *order.model.network.state_dict().values():
+        digest.update(tensor.cpu().numpy().tobytes())
+    return digest.hexdigest()[:16]
 
 
 def outputs_in(folder: Path, movies: list[Path]) -> list[Path]:

@@ -1,5 +1,6 @@
 """WIF for any program's table."""
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,7 @@ import torch
 
 from napari_oriencode import table as t
 from napari_oriencode.camera import Camera
-from napari_oriencode.device import choose_device
+from napari_oriencode.device import Room, choose_device
 from napari_oriencode.errors import InputError
 from napari_oriencode.io.movies.movie import Movie
 from napari_oriencode.io.movies.selection import EVERYTHING, Selection
@@ -92,10 +93,11 @@ def _score(
     movie: Movie, spots: Spots, psf: PSF, camera: Camera, device: torch.device, has_photons: bool
 ) -> Job[torch.Tensor]:
     low, high = np.clip(np.quantile(spots.xyz[:, 2], [0.002, 0.998]), *psf.z_range_nm).tolist()
-    scorer, step, parts = Scorer(psf, camera, (low, high), device), max(_CHUNK_PIXELS // movie[:1].size, 1), []
+    scorer, room, parts = Scorer(psf, camera, (low, high), device), Room(device), []
+    step = max(_CHUNK_PIXELS // movie[:1].size, room.pixels // movie[:1].size, 1)
     for start in range(0, movie.shape[0], step):
         own = spots.between(start, start + step)
         if len(own.frame):
-            job = scorer.score(movie[start : start + step], own, measure_photons=not has_photons)
-            parts.append(torch.stack((yield from within(job, Progress(STAGE, start / movie.shape[0])))))
+            job = room.fit(partial(scorer.score, movie[start : start + step], own, measure_photons=not has_photons))
+            parts.append(torch.stack((yield from within(job, Progress(STAGE, start / movie.shape[0])))).cpu())
     return torch.cat(parts, 1)

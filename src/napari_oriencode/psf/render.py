@@ -24,7 +24,7 @@ class Spots(NamedTuple):
 
     def between(self, start: int, stop: int) -> "Spots":
         """Of rows in order of frame, those of frames `start` to `stop`, which then count from 0."""
-        rows = self.only(slice(*torch.searchsorted(self.frame, torch.tensor([start, stop])).tolist()))
+        rows = self.only(slice(*torch.searchsorted(self.frame, self.frame.new_tensor([start, stop])).tolist()))
         return rows._replace(frame=rows.frame - start)
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import Tensor
 
 from napari_oriencode.psf.spline import PSF
 
@@ -34,6 +35,9 @@ class Depth:
     @property
     def has_haze(self) -> bool:
         return self.lit != self.trained
+
+    def reports(self, z_nm: Tensor) -> Tensor:
+        return (z_nm >= self.reported[0]) & (z_nm <= self.reported[1])
 
     def haze_z_nm(self, quantiles: NDArray[np.float64]) -> NDArray[np.float64]:
         """Heights spread evenly over what is lit but not trained on, for `quantiles` from 0 to 1."""

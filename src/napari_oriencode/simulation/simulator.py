@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from napari_oriencode.camera import Camera
+from napari_oriencode.device import upload
 from napari_oriencode.psf.aberrations import Aberrations
 from napari_oriencode.psf.crlb import bound_nm
 from napari_oriencode.psf.render import corner_nm, cut_out, render
@@ -63,7 +64,7 @@ class Simulator:
         return Batch(*(torch.cat(field) for field in zip(*parts, strict=True)))
 
     def _tensor(self, values: Array) -> Tensor:
-        return torch.as_tensor(values.astype(np.float32), device=self._core.device)
+        return upload(values, self._core.device)
 
     def _movie(self, ranges: Ranges, frames: int, side_px: int, first_frame: int) -> Batch:
         rng, pixel_nm = self._rng, self._core.pixel_size_nm
@@ -87,7 +88,7 @@ class Simulator:
 
     def _targets(self, bursts: Bursts, light: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         psf, radius = self._core, self._core_px
-        frame, burst = (torch.as_tensor(index, device=psf.device) for index in np.nonzero(bursts.photons))
+        frame, burst = self._tensor(np.argwhere(bursts.photons).astype(float)).long().T
         xyz, photons = self._tensor(bursts.xyz), self._tensor(bursts.photons)[frame, burst]
         pixel = (xyz[:, :2] / psf.pixel_size_nm).long()
         slopes = psf.spots_and_slopes(xyz - corner_nm(psf, pixel, radius), (2 * radius + 1, 2 * radius + 1))

@@ -1,11 +1,10 @@
-"""Muon, the optimizer for the convolutions.
+"""The optimizers: Muon for the convolutions, Adam for the rest. They keep all their state on the device.
 
 torch's own Muon takes only matrices and always computes in bfloat16, which many CPUs emulate slowly.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -26,24 +25,30 @@ def orthogonalised(matrices: Tensor) -> Tensor:
     return x.float()
 
 
-class Muon(torch.optim.Optimizer):
+class Muon:
     """Momentum whose update moves a kernel equally far along each of its directions."""
 
     def __init__(self, kernels: Iterable[Tensor]) -> None:
         by_shape = defaultdict(list)
         for kernel in kernels:
             by_shape[kernel.shape].append(kernel)
-        super().__init__([{"params": alike} for alike in by_shape.values()], {"lr": 0.0})
+        self._groups = [
+            (alike, alike[0].new_zeros(len(alike), *alike[0].permute(0, 2, 3, 1).shape)) for alike in by_shape.values()
+        ]
 
     @torch.no_grad()
-    def step(self, closure: Any = None) -> Any:
-        for group in self.param_groups:
-            kernels = group["params"]
-            gradient = torch.stack([kernel.grad.permute(0, 2, 3, 1) for kernel in kernels])
-            state = self.state[kernels[0]]
-            velocity = state["velocity"] = gradient.lerp(state.get("velocity", gradient), _MOMENTUM)
-            updates = orthogonalised(gradient.lerp(velocity, _MOMENTUM).flatten(2))
+    def step(self, learning_rate: Tensor) -> None:
+        for kernels, velocity in self._groups:
+            gradient = torch.stack([kernel.grad.permute(0, 2, 3, 1) for kernel in kernels])  # type: ignore[union-attr]
+            updates = orthogonalised(gradient.lerp(velocity.lerp_(gradient, 1 - _MOMENTUM), _MOMENTUM).flatten(2))
             # This makes an update as large as Adam's, so that one learning rate serves both.
             size = 0.2 * max(updates.shape[1:]) ** 0.5
             for kernel, update in zip(kernels, updates.view_as(gradient), strict=True):
-                kernel.sub_(update.permute(0, 3, 1, 2), alpha=group["lr"] * size)
+                kernel.addcmul_(update.permute(0, 3, 1, 2), learning_rate, value=-size)
+
+
+def adam(parameters: Iterable[Tensor], learning_rate: float | Tensor, momentum: float = 0.9) -> torch.optim.Adam:
+    chosen = list(parameters)
+    return torch.optim.Adam(
+        chosen, learning_rate, (momentum, 0.99), fused=not chosen[0].is_meta, capturable=chosen[0].is_cuda
+    )

@@ -6,9 +6,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from napari_oriencode.device import Room
+from napari_oriencode.localization.bursts import pooled
+from napari_oriencode.localization.clip import Clip, search
 from napari_oriencode.localization.model import Model
-from napari_oriencode.localization.stream import Chunk, chunks
-from napari_oriencode.progress import Job, Progress
+from napari_oriencode.progress import Job
 from napari_oriencode.psf.aberrations import Aberrations
 from napari_oriencode.psf.render import Spots
 from napari_oriencode.psf.shape import core_radius_px
@@ -26,20 +28,17 @@ def resurvey(
     model: Model, counts: list[NDArray[Any]], optics: Aberrations, correct: bool
 ) -> Job[tuple[Ranges, Tensor]]:
     """The sample's ranges and, if the PSF is to be corrected, the amounts of the modes of `optics`."""
-    psf, camera, device = model.psf, model.camera, model.psf.device
+    psf, camera, device, pixels = model.psf, model.camera, model.psf.device, Room(model.psf.device).pixels
     clips, spots, windows = [camera.to_photons(clip, device) for clip in counts], [], []
     radius_px, amounts = (
         core_radius_px(psf, _CORE_SHARE * model.z_range_nm),
         torch.zeros(len(optics.modes), device=device),
     )
     for clip, photons in zip(counts, clips, strict=True):
-        parts = []
-        for item in chunks(clip, model, camera, device):
-            if isinstance(item, Chunk):
-                parts.append((item.found.frame, item.found.xyz, item.found.photons, item.background))
-            yield Progress("")
-        *found, background = (torch.cat(field).to(device) for field in zip(*parts, strict=True))
-        spots.append(Spots(*found))
+        background = torch.empty_like(photons)
+        found = yield from search(Clip(clip), model, pixels, background)
+        found = pooled(found, clip.shape) if model.network.architecture.context else found
+        spots.append(Spots(found.frame, found.xyz, found.photons))
         windows.append(isolated(photons, background, spots[-1], psf, camera, radius_px))
     if sum(len(found.frame) for found in spots) < LEAST_SPOTS:
         return model.ranges, amounts

@@ -1,14 +1,17 @@
 """The starter model: one network for many microscopes, steered by a description of the one in hand."""
 
+from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 import torch
 from torch import Tensor, nn
-from torch.func import functional_call
 
 from napari_oriencode.camera import Camera
+from napari_oriencode.device import full_precision
 from napari_oriencode.network import channels
 from napari_oriencode.network.architecture import Architecture
 from napari_oriencode.network.channels import Scales
@@ -58,7 +61,7 @@ class Starter(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.network, self.description = Network(Architecture()), torch.zeros(_FIGURES)
+        self.network = Network(Architecture())
         self._layers = {
             name: layer
             for name, layer in self.network.named_modules()
@@ -69,29 +72,36 @@ class Starter(nn.Module):
         self.steering = nn.Sequential(nn.Linear(_FIGURES, _HIDDEN), nn.SiLU(), last)
         nn.init.zeros_(last.weight)
 
-    def _steered(self) -> tuple[dict[str, Tensor], Tensor]:
-        """Weights for the layers, and gains for the last features."""
-        with torch.autocast("cuda" if self.description.is_cuda else "cpu", enabled=False):
-            *changes, last = (0.1 * self.steering(self.description)).split(self._sizes)
-        weights: dict[str, Tensor] = {}
-        for (name, layer), change in zip(self._layers.items(), changes, strict=True):
-            gain, bias = change.chunk(2)
-            weights |= {
-                f"{name}.weight": layer.weight * (1 + gain.view(-1, 1, 1, 1)),
-                f"{name}.bias": layer.bias + bias,
-            }
-        return weights, 1 + last
+    def _steered(self, descriptions: Tensor) -> tuple[list[tuple[Tensor, ...]], Tensor]:
+        """Changes of gain and bias for each of the layers, and gains for the last features."""
+        with full_precision(descriptions.device):
+            *changes, last = (0.1 * self.steering(descriptions)).split(self._sizes, -1)
+        return [change.chunk(2, -1) for change in changes], 1 + last
 
-    def forward(self, movies: Tensor) -> Tensor:
-        weights, gain = self._steered()
-        features: Tensor = functional_call(self.network, weights, movies, tie_weights=False) * gain
-        return features
+    def forward(self, movies: Tensor, descriptions: Tensor) -> Tensor:
+        """Each of the `descriptions` is of an equal share of the movies."""
+
+        def steer(gain: Tensor, bias: Tensor, layer: Any, _: object, output: Tensor) -> Tensor:
+            shift, factor = (part[:, None, None].to(output.dtype) for part in (bias - gain * layer.bias, 1 + gain))
+            pixels = output.permute(0, 2, 3, 1)
+            each = pixels.reshape(len(descriptions), -1, *pixels.shape[2:])
+            return torch.addcmul(shift, each, factor).view_as(pixels).permute(0, 3, 1, 2)
+
+        changes, last = self._steered(descriptions)
+        with ExitStack() as hooks:
+            for layer, (gain, bias) in zip(self._layers.values(), changes, strict=True):
+                hooks.enter_context(layer.register_forward_hook(partial(steer, gain, bias)))
+            features: Tensor = self.network(movies)
+        return (features.reshape(len(last), -1, last.shape[1]) * last[:, None]).view_as(features)
 
     @torch.no_grad()
-    def weights(self) -> dict[str, Tensor]:
-        """Those of a plain network that does what this does for the present description."""
-        weights, gain = self._steered()
-        return self.network.state_dict() | weights | {"head.weight": self.network.head.weight * gain}
+    def weights(self, description: Tensor) -> dict[str, Tensor]:
+        """Those of a plain network that does what this does for one description."""
+        (changes, last), weights = self._steered(description), self.network.state_dict()
+        for name, (gain, bias) in zip(self._layers, changes, strict=True):
+            weights[f"{name}.weight"] = weights[f"{name}.weight"] * (1 + gain.view(-1, 1, 1, 1))
+            weights[f"{name}.bias"] = weights[f"{name}.bias"] + bias
+        return weights | {"head.weight": self.network.head.weight * last}
 
 
 def starting_weights(psf: PSF, camera: Camera, ranges: Ranges, scales: Scales) -> dict[str, Tensor]:
@@ -99,8 +109,7 @@ def starting_weights(psf: PSF, camera: Camera, ranges: Ranges, scales: Scales) -
     starter, psf = Starter(), psf.to("cpu")
     starter.load_state_dict(safetensors.torch.load_file(FILE))
     turned = wide_below(psf, scales)
-    starter.description = describe(upside_down(psf) if turned else psf, camera, ranges, scales)
-    weights = starter.weights()
+    weights = starter.weights(describe(upside_down(psf) if turned else psf, camera, ranges, scales))
     for name in ("head.weight", "head.bias") * turned:
         weights[name].unflatten(0, (4, channels.CHANNELS))[:, channels.MEAN][:, 2] *= -1
     return weights

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from napari_oriencode.camera import Camera
+from napari_oriencode.device import Room
 from napari_oriencode.errors import InputError
 from napari_oriencode.frames import Frames
 from napari_oriencode.localization.model import Model
@@ -20,7 +21,7 @@ from napari_oriencode.psf.shape import default_z_range_nm, is_planar
 from napari_oriencode.psf.spline import PSF
 from napari_oriencode.simulation.depth import Depth
 from napari_oriencode.simulation.ranges import Ranges
-from napari_oriencode.simulation.simulator import Batch, Simulator
+from napari_oriencode.simulation.simulator import Simulator
 from napari_oriencode.survey.look import look_at
 from napari_oriencode.survey.noise import Noise
 from napari_oriencode.survey.ranges import NO_MOLECULES
@@ -29,6 +30,7 @@ from napari_oriencode.training import lessons
 from napari_oriencode.training.adversary import Adversary
 from napari_oriencode.training.examiner import Examiner
 from napari_oriencode.training.learner import Learner, Weights
+from napari_oriencode.training.lessons import Lesson
 from napari_oriencode.training.resurvey import resurvey
 from napari_oriencode.training.schedule import Schedule
 from napari_oriencode.training.settings import TrainingSettings
@@ -107,20 +109,27 @@ def train(
         model = first_model(optics.changed(amounts), ranges)
 
     learner, simulator = Learner(model.network, settings.seed, recipe.weights), simulator_for(model)
-    replay = lessons.Replay[Batch](rng, _REPLAYED)
+    replay, room = lessons.Replay[Lesson](rng, _REPLAYED), Room(device)
     side_px, roominess, settled = lessons.whole_side_px(psf, z_range_nm), lessons.roominess(psf), False
     examiner = Examiner(model, counts)
+
+    def step(ranges: Ranges, learning_rate: float, pixels: int) -> Job[None]:
+        def new() -> Lesson:
+            batch = simulator.batch(ranges, lessons.MOVIES, lessons.FRAMES, lessons.trimmed(rng, side_px))
+            return Lesson.of(batch, camera, model.scales)
+
+        learner.step(replay.draw(new, lessons.at_once(device, pixels, side_px)), learning_rate)
+        yield Progress(STAGE, done, sight=examiner.when_due(done, schedule.steps))
+
     for done, pace in schedule:
-        yield (progress := Progress(STAGE, done, sight=examiner.when_due(done, schedule.steps)))
         if not settled and _SETTLED_SHARE <= done < 2 * _SETTLED_SHARE and schedule.steps >= _SETTLED_STEPS:
-            ranges, amounts = yield from within(look_again(model), replace(progress, sight=None))
+            ranges, amounts = yield from within(look_again(model), Progress(STAGE, done))
             model, settled = replace(model, psf=optics.changed(amounts), ranges=ranges), True
             simulator = simulator_for(model)
         if settings.adversarial and not learner.adversary and done >= _SETTLED_SHARE:
             learner.adversary = Adversary(model.network)
         ranges = model.ranges.at_least((_FIRST_DENSITY_PER_UM2 * (1 - done) + _LAST_DENSITY_PER_UM2 * done) / roominess)
-        new = partial(simulator.batch, ranges, lessons.MOVIES, lessons.FRAMES, lessons.trimmed(rng, side_px))
-        learner.step(replay.draw(new), camera, model.scales, recipe.learning_rate * pace)
+        yield from room.fit(partial(step, ranges, recipe.learning_rate * pace))
 
     if not all(weights.isfinite().all() for weights in model.network.parameters()):
         raise InputError("Training broke down. Check the camera's settings, or try another seed.")

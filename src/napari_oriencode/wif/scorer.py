@@ -23,7 +23,9 @@ _RING = 0.6
 _PLACES, _HEIGHTS, _FINEST_Z_NM = 8, 49, 25.0
 _LEAST_RADIUS_NM, _TAIL_PX = 700.0, 3
 _HAZE_SIGMA_NM = 400.0
-_GROUP_PIXELS = 2**22
+# With room for so many pixels, problems are built for a 512th as many rows, which then fit a CPU's cache. More rows
+# than that are solved together, and more pixels are drawn.
+_PIXELS_PER_ROW, _SOLVED_PER_BUILT, _DRAWN_PER_PIXEL = 512, 24, 16
 
 
 class Scores(NamedTuple):
@@ -44,8 +46,11 @@ class Scorer:
         self._z_nm = torch.linspace(low, high, min(round((high - low) / _FINEST_Z_NM) + 1, _HEIGHTS), device=device)
         self._rings = torch.cat([self._draw_rings(z_nm) for z_nm in self._z_nm])
         self._excess = camera.excess_noise(camera.em_gain) / camera.quantum_efficiency
-        # A CPU builds the problems in batches that fit its cache, and iterates over more at once.
-        self._built, self._solved = (500, 12_000) if device.type == "cpu" else (2**14, 2**16)
+
+    @property
+    def reach_px(self) -> int:
+        """No score depends on a spot further away than this."""
+        return 2 * self._radius + _TAIL_PX + 1
 
     def _draw_rings(self, z_nm: Tensor) -> Tensor:
         """(places², 24, pixels): each node's spot, and its change as the node moves by a ring radius."""
@@ -58,23 +63,31 @@ class Scorer:
         return torch.cat([part.unflatten(0, (-1, NODES)) for part in (spots, radii[0] * by_x, radii[1] * by_y)], 1)
 
     def score(
-        self, counts: NDArray[Any], spots: Spots, background: Tensor | None = None, measure_photons: bool = False
+        self,
+        counts: NDArray[Any],
+        spots: Spots,
+        pixels: int,
+        background: Tensor | None = None,
+        chosen: Tensor | None = None,
+        measure_photons: bool = False,
     ) -> Job[Scores]:
-        """`spots` are all that was found in the frames `counts`, in order of frame.
+        """`spots` are all that was found in the frames `counts`, in order of frame; all or the `chosen` are scored.
 
         `background` is all other light, in photons. Without it, what the spots leave over is smoothed.
         """
-        device, step, parts = self._psf.device, max(_GROUP_PIXELS // counts[0].size, 1), [torch.empty(2, 0)]
+        device, step = self._psf.device, max(_DRAWN_PER_PIXEL * pixels // counts[0].size, 1)
+        spots, parts = Spots(*(field.to(device) for field in spots)), [torch.empty(2, 0, device=device)]
         for start in range(0, len(counts), step):
-            own = Spots(*(field.to(device) for field in spots.between(start, start + step)))
-            if not len(own.frame):
+            own, inside = spots.between(start, start + step), (spots.frame >= start) & (spots.frame < start + step)
+            scored = torch.arange(len(own.frame), device=device) if chosen is None else chosen[inside].nonzero()[:, 0]
+            if not len(scored):
                 continue
             frames = self._camera.to_photons(counts[start : start + step], device)
             own = own._replace(photons=self._photons(frames, own)) if measure_photons else own
             glow = None if background is None else background[start : start + step].to(device, torch.float32)
-            for part in self.score_frames(frames, own, glow):
+            for part in self.score_frames(frames, own, scored, glow, pixels // _PIXELS_PER_ROW):
                 yield Progress(STAGE, start / len(counts))
-                parts += [] if part is None else [part.cpu()]
+                parts += [] if part is None else [part]
         return Scores(*torch.cat(parts, 1))
 
     def _photons(self, frames: Tensor, spots: Spots) -> Tensor:
@@ -85,10 +98,12 @@ class Scorer:
         images = images - images.nanmean((1, 2), keepdim=True)
         return ((images * seen).nansum((1, 2)) / images.square().nansum((1, 2)).clamp(min=1e-12)).clamp(min=0)
 
-    def score_frames(self, frames: Tensor, spots: Spots, glow: Tensor | None) -> Iterator[Tensor | None]:
-        """The (2, rows) scores of each batch in turn, and None where there is only a pause."""
+    def score_frames(
+        self, frames: Tensor, spots: Spots, scored: Tensor, glow: Tensor | None, built: int
+    ) -> Iterator[Tensor | None]:
+        """The (2, rows) scores of each batch of the `scored` rows in turn, and None where there is only a pause."""
         light, core, shapes = torch.zeros_like(frames), slice(_TAIL_PX, -_TAIL_PX), []
-        for rows in _batches(0, len(spots.frame), 4 * self._built):
+        for rows in _batches(0, len(spots.frame), 4 * built):
             yield None
             pixel, images = windows_of(self._psf, spots.xyz[rows], self._radius + _TAIL_PX)
             add_windows(light, spots.frame[rows], pixel, images * spots.photons[rows, None, None])
@@ -97,13 +112,13 @@ class Scorer:
             glow = blur(frames - light, _HAZE_SIGMA_NM / self._psf.pixel_size_nm)
         light, shape = light.add_(glow), torch.cat(shapes)
 
-        for batch in _batches(0, len(shape), self._solved):
+        for batch in _batches(0, len(scored), _SOLVED_PER_BUILT * built):
             problems = [
-                self._problem(frames, light, spots.only(rows), shape[rows])
-                for rows in _batches(batch.start, batch.stop, self._built)
+                self._problem(frames, light, spots.only(scored[rows]), shape[scored[rows]])
+                for rows in _batches(batch.start, batch.stop, built)
             ]
             gram, moments, penalty, ratio = (torch.cat(part) for part in zip(*problems, strict=True))
-            yield torch.stack([inward_share(settle(gram, moments, penalty, spots.photons[batch])), ratio])
+            yield torch.stack([inward_share(settle(gram, moments, penalty, spots.photons[scored[batch]])), ratio])
 
     def _problem(self, frames: Tensor, light: Tensor, spots: Spots, shape: Tensor) -> tuple[Tensor, ...]:
         """The ring's quadratic problem with a free constant background, and the likelihood ratio."""

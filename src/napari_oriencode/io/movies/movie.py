@@ -1,8 +1,10 @@
 """One channel and position of a recording, read a few frames at a time."""
 
 import math
+import weakref
 from bisect import bisect_left
 from pathlib import Path
+from threading import Lock
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +17,7 @@ from napari_oriencode.io.movies.series import open_planes
 
 
 class Movie:
-    """Raw counts of `shape` (frames, rows, columns). Slicing it reads those frames; one thread at a time.
+    """Raw counts of `shape` (frames, rows, columns). Slicing it reads those frames, in any thread.
 
     `origin` is where the selection begins in the whole movie, which has `whole_shape`.
     """
@@ -23,6 +25,7 @@ class Movie:
     def __init__(self, path: str | Path, selection: Selection = EVERYTHING) -> None:
         self.path = Path(path)
         self._planes = planes = open_planes(self.path)
+        self._lock, self._close = Lock(), weakref.finalize(self, planes.close)
         self.files, self.dtype, self.facts = planes.files, planes.dtype, planes.facts
         try:
             promised = _plane_numbers(self.path, planes, selection)
@@ -66,15 +69,15 @@ class Movie:
     def __getitem__(self, frames: slice) -> NDArray[Any]:
         indices = self._frames[frames]
         counts = np.empty((len(indices), *self.shape[1:]), self.dtype)
-        for place, index in enumerate(indices):
-            with blaming(self.path):
+        with self._lock, blaming(self.path):
+            for place, index in enumerate(indices):
                 counts[place] = frame = self._planes.read(self._numbers[index])[self._area]
-            if frame.dtype.kind == "f" and not np.isfinite(frame).all():
-                raise InputError(f"Frame {index + 1} of {self.path} has pixels that are not numbers.")
+                if frame.dtype.kind == "f" and not np.isfinite(frame).all():
+                    raise InputError(f"Frame {index + 1} of {self.path} has pixels that are not numbers.")
         return counts
 
     def close(self) -> None:
-        self._planes.close()
+        self._close()
 
     def __enter__(self) -> Self:
         return self

@@ -2,7 +2,9 @@
 
 import json
 import re
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -19,6 +21,7 @@ from napari_oriencode.io.tables.normalise import our_name
 
 # Our own figures are single precision. Another program's keep all the digits that a conversion has not made up.
 _DECIMALS, _DOUBLE_DECIMALS = 3, 9
+_ROWS_AT_ONCE, _MOST_THREADS = 100_000, 8
 _FORMULA = r"^(?=[=+\-@\t\r])"
 
 
@@ -52,16 +55,31 @@ def _rapidstorm_header(path: Path) -> spreadsheet.Header | None:
 @contextmanager
 def writing_csv(path: Path, record: Mapping[Any, object]) -> Iterator[Callable[[pd.DataFrame], None]]:
     """A function that appends rows. The table and its record appear when the block ends well."""
-    with replacing(record_path(path)) as beside, replacing(path) as temporary, temporary.open("wb") as file:
+    pending: deque[Future[pyarrow.Buffer]] = deque()
+    with (
+        replacing(record_path(path)) as beside,
+        replacing(path) as temporary,
+        temporary.open("wb") as file,
+        ThreadPoolExecutor(threads := min(pyarrow.cpu_count(), _MOST_THREADS)) as pool,
+    ):
 
         def append(rows: pd.DataFrame) -> None:
-            columns = {re.sub(_FORMULA, "'", str(name)): _as_written(values) for name, values in rows.items()}
-            pyarrow.csv.write_csv(
-                pyarrow.table(columns), file, pyarrow.csv.WriteOptions(include_header=not file.tell())
-            )
+            for start in range(0, max(len(rows), 1), _ROWS_AT_ONCE):
+                part = rows.iloc[start : start + _ROWS_AT_ONCE]
+                pending.append(pool.submit(_as_text, part, header=not pending and not file.tell()))
+                while len(pending) > threads or (pending and pending[0].done()):
+                    file.write(pending.popleft().result())
 
         yield append
+        file.writelines(text.result() for text in pending)
         beside.write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
+
+
+def _as_text(rows: pd.DataFrame, header: bool) -> pyarrow.Buffer:
+    columns = {re.sub(_FORMULA, "'", str(name)): _as_written(values) for name, values in rows.items()}
+    text = pyarrow.BufferOutputStream()
+    pyarrow.csv.write_csv(pyarrow.table(columns), text, pyarrow.csv.WriteOptions(include_header=header))
+    return text.getvalue()
 
 
 def _as_written(values: pd.Series) -> pyarrow.Array:

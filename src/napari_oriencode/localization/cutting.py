@@ -1,0 +1,36 @@
+"""How a movie is cut into segments of frames, and its frames into tiles."""
+
+import itertools
+import math
+from typing import NamedTuple
+
+from napari_oriencode.network.architecture import STRIDE_PX
+
+# Each segment works through a dozen frames of context again, so it must be several times as long.
+_SEGMENT_PIXELS, _FEWEST_FRAMES, _MOST_FRAMES = 2**24, 64, 2048
+
+
+def segments(shape: tuple[int, ...], start: int = 0) -> list[range]:
+    """From frame `start` on. They are the same on every device; the first is short, to have something to show soon."""
+    frames, height, width = shape
+    length = min(max(_SEGMENT_PIXELS // (height * width), _FEWEST_FRAMES), _MOST_FRAMES)
+    edges = [edge for edge in range(max(length // 4, _FEWEST_FRAMES), frames, length) if edge > start]
+    return [range(*ends) for ends in itertools.pairwise([start, *edges, frames]) if ends[0] < ends[1]]
+
+
+class Span(NamedTuple):
+    """A tile along one axis: what the network is `shown`, and the part of it that is the tile's `own`."""
+
+    shown: slice
+    own: slice
+
+
+def tiles(shape: tuple[int, ...], longest_px: int, halo_px: int) -> list[tuple[Span, Span]]:
+    """The rows and columns of each. They start at multiples of the stride, so that they leave no seams."""
+
+    def spans(pixels: int) -> list[Span]:
+        step, halo = (STRIDE_PX * math.ceil(n / STRIDE_PX) for n in (pixels / math.ceil(pixels / longest_px), halo_px))
+        starts = range(0, pixels, step)
+        return [Span(slice(max(at - halo, 0), at + step + halo), slice(at, at + step)) for at in starts]
+
+    return list(itertools.product(spans(shape[0]), spans(shape[1])))

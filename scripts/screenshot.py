@@ -15,7 +15,7 @@ from qtpy.QtWidgets import QApplication
 
 from napari_oriencode.api import save_report
 from napari_oriencode.gui import display, layers, section
-from napari_oriencode.sample import write_sample
+from napari_oriencode.sample.making import write_sample
 from napari_oriencode.table import WIF
 
 DOCS = Path(sys.argv[1]).resolve() if sys.argv[1:] else Path(__file__).resolve().parent.parent / "docs"
@@ -31,7 +31,7 @@ dock.network.settings.fields["steps"].value = "".join(sys.argv[2:3])
 
 def wait(seconds=0.6):
     until = time.monotonic() + seconds
-    while dock.jobs.busy or dock.display.picture.busy or time.monotonic() < until:
+    while not dock.controls.ready or dock.jobs.busy or dock.display.picture.busy or time.monotonic() < until:
         QApplication.processEvents()
         time.sleep(0.02)
 
@@ -47,6 +47,7 @@ def shoot(name):
     viewer.screenshot(str(DOCS / f"{name}.png"), canvas_only=False, flash=False)
 
 
+wait()
 press("Calibrate")
 shoot("dock-calibrate")
 save_report(dock.psf.outcome.get(), DOCS / "report.png")

@@ -71,7 +71,7 @@ def dock(qtbot, viewer):
     if "napari-oriencode" not in manager:
         manager.register(str(Path(__file__).parent.parent / "napari.yaml"))
     dock = viewer.window.add_plugin_dock_widget("napari-oriencode", "3D localization")[1]
-    qtbot.waitUntil(lambda: bool(dock.forecast.text()), timeout=60_000)
+    qtbot.waitUntil(lambda: dock.controls.ready, timeout=60_000)
     yield dock
     dock.jobs.shut()
     qtbot.waitUntil(lambda: not QThreadPool.globalInstance().activeThreadCount(), timeout=60_000)

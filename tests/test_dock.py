@@ -8,11 +8,12 @@ import pytest
 import tifffile
 from qtpy.QtCore import Qt
 
-from napari_oriencode import api, sample
+from napari_oriencode import api
 from napari_oriencode.gui import points_layer
 from napari_oriencode.gui.dialogs import ReportDialog
 from napari_oriencode.pipeline import localizing
 from napari_oriencode.progress import Progress
+from napari_oriencode.sample.making import write_sample
 from napari_oriencode.table import TITLES
 from napari_oriencode.training.settings import TrainingSettings
 
@@ -177,7 +178,7 @@ def test_opening_the_sample_fills_in_the_dock(viewer, dock, press):
 
 
 def test_the_demo_presses_every_button(qtbot, viewer, dock, tmp_path):
-    dock.demonstrate(sample.write_sample(tmp_path, frames=100), TrainingSettings(steps=20), "cpu", tmp_path / "a.csv")
+    dock.demonstrate(write_sample(tmp_path, frames=100), TrainingSettings(steps=20), "cpu", tmp_path / "a.csv")
     qtbot.waitUntil(lambda: not dock.jobs.busy, timeout=300_000)
     assert len(pd.read_csv(tmp_path / "a.csv")) == len(viewer.layers[points_layer.POINTS].data) > 50
 

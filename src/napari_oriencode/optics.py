@@ -2,7 +2,6 @@
 
 from typing import Annotated, Self
 
-import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
 
 from napari_oriencode.settings import Settings
@@ -53,6 +52,8 @@ class Optics(Settings):
         if not self.immersion_index or not self.sample_index:
             return 1.0
         aperture = min(self.na or _USUAL_APERTURE * self.immersion_index, self.sample_index)
+        import numpy as np  # Not at the top, where `--help` would wait for it.
+
         squared = aperture**2 * (np.arange(1000) + 0.5) / 1000
         by_stage, by_molecule = (np.sqrt(index**2 - squared) for index in (self.immersion_index, self.sample_index))
         return float(1 / np.polyfit(by_stage, by_molecule, 1)[0])

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TypeAlias, TypeVar
 
 T = TypeVar("T")
+WRITTEN = "Written"
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,10 @@ class Progress:
     done: float = 0.0
     note: str = ""
     sight: object = None
+
+    @classmethod
+    def wrote(cls, what: str) -> "Progress":
+        return cls(WRITTEN, 1, f"Wrote {what}")
 
 
 Job: TypeAlias = Generator[Progress, None, T]

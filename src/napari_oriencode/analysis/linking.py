@@ -4,7 +4,6 @@ from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
-import torch
 from numpy.typing import NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
@@ -46,8 +45,8 @@ def links(rows: pd.DataFrame, gap_frames: int = 0) -> Job[tuple[Indices, Indices
             yield Progress(STAGE, (later - 1 + start / len(rows)) / (gap_frames + 1))
             last = frame[min(start + _ROWS_AT_ONCE, len(rows)) - 1]
             stop, beyond = np.searchsorted(frame, [last, last + later], side="right")
-            part = torch.from_numpy(frame[start:beyond] - last), torch.from_numpy(xyz[start:beyond])
-            a, b = np.arange(start, stop), nearest_later(*part, later, _FURTHEST_NM).numpy()[: stop - start] + start
+            part = frame[start:beyond] - last, xyz[start:beyond]
+            a, b = np.arange(start, stop), nearest_later(*part, later, _FURTHEST_NM)[: stop - start] + start
             a, b = a[b < beyond], b[b < beyond]
             apart = (xyz[a] - xyz[b]) ** 2
             misfit = (apart[:, 0] + apart[:, 1]) / (lateral[a] + lateral[b]) + apart[:, 2] / (axial[a] + axial[b])

@@ -72,17 +72,17 @@ def demo(
         Open no window; write a CSV and a picture.
     """
     from napari_oriencode import sample
+    from napari_oriencode.pipeline import calibrating, localizing, reporting, tables
+    from napari_oriencode.pipeline.training import train
+    from napari_oriencode.sample.making import write_sample
 
     output.mkdir(parents=True, exist_ok=True)
-    files, table = sample.write_sample(output), output / "demo-localizations.csv"
+    files, table = write_sample(output), output / "demo-localizations.csv"
     if not headless and not _why_no_window():
         from napari_oriencode.gui.window import open_window
 
         open_window(lambda dock: dock.demonstrate(files, training, device, table))
         return
-    from napari_oriencode.pipeline import calibrating, localizing, reporting, tables
-    from napari_oriencode.pipeline.training import train
-
     psf = watch(calibrating.calibrate(files.beads, files.camera, device=device, **dict(sample.CALIBRATION))).psf
     model = watch(train(files.movie, psf, files.camera, device=device, **dict(training)))
     rows = watch(localizing.localize(files.movie, model, check=False, device=device))

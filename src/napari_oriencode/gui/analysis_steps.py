@@ -1,19 +1,23 @@
 """The boxes of the dock's Analyse tab."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import pandas as pd
 
 from napari_oriencode import table as t
-from napari_oriencode.analysis.frc import THRESHOLD
 from napari_oriencode.analysis.settings import DriftSettings, MergeSettings
-from napari_oriencode.analysis.trace import Drift
 from napari_oriencode.errors import InputError
 from napari_oriencode.gui.controls import Controls
-from napari_oriencode.gui.dialogs import ask_which
+from napari_oriencode.gui.dialogs import TABLES, ask_which
 from napari_oriencode.gui.forms import SettingsForm
 from napari_oriencode.gui.plots import Plot
 from napari_oriencode.gui.result import Result
 from napari_oriencode.gui.step import DONE, Step, row, text_label
-from napari_oriencode.pipeline import analysing
+
+if TYPE_CHECKING:
+    from napari_oriencode.analysis.trace import Drift
 
 
 class Changes(Step):
@@ -58,6 +62,8 @@ class Changes(Step):
         self.mark(DONE * any(said))
 
     def _correct(self) -> None:
+        from napari_oriencode.pipeline import analysing
+
         def then(corrected: tuple[pd.DataFrame, Drift]) -> None:
             rows, self._drift = corrected
             trace = self._drift.trace.iloc[:: len(self._drift.trace) // 2000 + 1]
@@ -67,11 +73,15 @@ class Changes(Step):
         self._controls.jobs.start(analysing.correct_drift(self._result.get(), **dict(self.drift.read())), then)
 
     def _save_trace(self) -> None:
+        from napari_oriencode.pipeline import analysing
+
         if not self._drift:
             raise InputError("Correct the drift first.")
         self._controls.save(analysing.save_trace, self._drift, "drift trace", "-drift.csv")
 
     def _merge(self) -> None:
+        from napari_oriencode.pipeline import analysing
+
         self._controls.jobs.start(
             analysing.merge(self._result.get(), **dict(self.merging.read())), self._result.replace
         )
@@ -99,6 +109,9 @@ class Measures(Step):
         self.nena.hide()
 
     def _measure(self) -> None:
+        from napari_oriencode.analysis.frc import THRESHOLD
+        from napari_oriencode.pipeline import analysing
+
         def then(quality: analysing.Quality) -> None:
             self.said.setText(str(quality))
             if not isinstance(ring := quality.resolution, str):
@@ -111,7 +124,9 @@ class Measures(Step):
         self._controls.jobs.start(self._result.on_passing(analysing.quality), then)
 
     def _compare(self) -> None:
+        from napari_oriencode.pipeline import analysing
+
         self._result.get()
-        if truth := ask_which(self, self._controls.near, "table of the truth", ".csv *.hdf5 *.h5 *.txt"):
+        if truth := ask_which(self, self._controls.near, "table of the truth", TABLES):
             job = self._result.on_passing(lambda rows: analysing.compare(rows, truth))
             self._controls.jobs.start(job, lambda comparison: self.said.setText(str(comparison)))

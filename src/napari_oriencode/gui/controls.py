@@ -18,14 +18,17 @@ Action = Callable[[], object]
 
 
 class Controls(QObject):
-    """`refreshed` asks each part to show its state, and `spotlit` asks the dock to scroll to a widget."""
+    """`refreshed` asks each part to show its state, and `spotlit` asks the dock to scroll to a widget.
 
-    refreshed = Signal()
+    The buttons wait until the jobs' modules are `ready`, which `readied` announces.
+    """
+
+    refreshed, readied = Signal(), Signal()
     spotlit = Signal(QWidget)
 
     def __init__(self, viewer: Any) -> None:
         super().__init__()
-        self.viewer, self.jobs, self.near = viewer, JobPanel(), ""
+        self.viewer, self.jobs, self.near, self.ready = viewer, JobPanel(), "", False
         self.buttons: dict[str, QPushButton] = {}
         self._queue: list[Action] = []
         self.jobs.busy_changed.connect(self.refresh)
@@ -56,7 +59,7 @@ class Controls(QObject):
 
     def refresh(self) -> None:
         for button in self.buttons.values():
-            button.setEnabled(not self.jobs.busy)
+            button.setEnabled(self.ready and not self.jobs.busy)
         self.refreshed.emit()
 
     def make(

@@ -7,7 +7,6 @@ from qtpy.QtWidgets import QCheckBox, QComboBox
 
 from napari_oriencode import sample
 from napari_oriencode.camera_settings import CameraSettings
-from napari_oriencode.device import device_names
 from napari_oriencode.errors import InputError
 from napari_oriencode.gui import movie_layer
 from napari_oriencode.gui.chooser import StackChooser
@@ -48,7 +47,8 @@ class DataStep(Step):
         self.optics = SettingsForm(Optics, self, ("immersion_index", "sample_index"))
         self.part = SettingsForm(Selection, self)
         self.device = QComboBox()
-        self.device.addItems(["auto", *device_names()])
+        self.device.addItem("auto")
+        controls.readied.connect(self.offer_devices)
         self.device.setToolTip(DEVICE_HELP)
         self.more.addRow("Device", self.device)
         self.more.addRow(self.unchecked)
@@ -68,6 +68,13 @@ class DataStep(Step):
         for form in self.figures, self.optics, self.part:
             form.on_change(controls.refresh)
         controls.refreshed.connect(lambda: self.mark(DONE * bool(self.movie.text and self.pixels)))
+
+    def offer_devices(self, *more: str) -> None:
+        from napari_oriencode.device import device_names
+
+        self.device.addItems(
+            [name for name in dict.fromkeys([*device_names(), *more]) if self.device.findText(name) < 0]
+        )
 
     def _load_camera(self) -> None:
         if path := ask_which(self, self.movie.text, "camera", ".toml"):

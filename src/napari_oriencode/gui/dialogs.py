@@ -7,6 +7,8 @@ from qtpy.QtWidgets import QDialog, QFileDialog, QLabel, QMessageBox, QPushButto
 
 from napari_oriencode.io.atomic import replacing
 
+TABLES = ".csv *.hdf5 *.h5 *.txt"
+
 
 def ask_which(parent: QWidget, near: str, what: str, suffix: str) -> Path | None:
     kinds = f"{what} (*{suffix});;All files (*)"

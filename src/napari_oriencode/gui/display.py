@@ -2,11 +2,10 @@
 
 import numpy as np
 from matplotlib import colormaps
-from qtpy.QtCore import QTimer
+from numpy.typing import NDArray
 from qtpy.QtWidgets import QCheckBox, QComboBox
 
 from napari_oriencode import table as t
-from napari_oriencode.analysis.linking import Indices
 from napari_oriencode.analysis.rendering import Colouring
 from napari_oriencode.errors import InputError
 from napari_oriencode.gui import layers, movie_layer, points_layer
@@ -15,13 +14,12 @@ from napari_oriencode.gui.picture import IMAGE as IMAGE_LAYER
 from napari_oriencode.gui.picture import Picture
 from napari_oriencode.gui.plots import Plot
 from napari_oriencode.gui.result import Result
-from napari_oriencode.gui.step import Step, row
+from napari_oriencode.gui.step import Step, once_settled, row
 from napari_oriencode.progress import Job, Progress
 from napari_oriencode.wif.confidence_map import ConfidenceMap, confidence_map
 
 MAP, IN_FRAME = "WIF confidence map", "In this frame"
 POINTS, IMAGE, DENSITY, MOVIE = "Points", "Image", "Image, uncoloured", "Rings on the movie"
-_SETTLE_MS = 100
 
 
 class Display(Step):
@@ -29,7 +27,7 @@ class Display(Step):
         super().__init__("Display")
         self._viewer, self._result, self.picture = controls.viewer, result, Picture(controls)
         self._jobs, self._frames = controls.jobs, np.zeros(0)
-        self._order: Indices | None = None
+        self._order: NDArray[np.intp] | None = None
         self.mode, self.colouring, self.turned = QComboBox(), QComboBox(), QCheckBox("3D")
         self.mode.addItems([POINTS, IMAGE, DENSITY, MOVIE])
         self.mode.setToolTip("An image holds every row, and is drawn again for the region and zoom in view")
@@ -42,10 +40,7 @@ class Display(Step):
         self.form.addRow("Colour by", self.colouring)
         self.add(self.bar, controls.row(("Confidence map", "Show the mean WIF in each 20 nm pixel", self._show_map)))
 
-        self._soon = QTimer(self)
-        self._soon.setSingleShot(True)
-        self._soon.setInterval(_SETTLE_MS)
-        self._soon.timeout.connect(self._draw_image)
+        self._soon = once_settled(self, self._draw_image)
         self.mode.currentTextChanged.connect(self._show)
         self.colouring.currentTextChanged.connect(self._recolour)
         self.turned.toggled.connect(self._turn)
@@ -67,12 +62,19 @@ class Display(Step):
         self._order = None if (frames[1:] >= frames[:-1]).all() else np.argsort(frames, kind="stable")
         self._frames = frames if self._order is None else frames[self._order]
         self.picture.clear()
-        points_layer.show_points(self._viewer, rows, self.colouring.currentText(), refit=rows is self._result.found)
+        points_layer.show_points(
+            self._viewer, rows, self._result.passing, self.colouring.currentText(), rows is self._result.found
+        )
         if rows is self._result.found and len(rows) > points_layer.MOST_POINTS and self.mode.currentText() == POINTS:
             self.mode.setCurrentText(IMAGE)
-        self._show()
+        # The result now announces its filters too, which draws the rest.
+        self._arrange()
 
     def _show(self) -> None:
+        self._arrange()
+        self._update()
+
+    def _arrange(self) -> None:
         mode = self.mode.currentText()
         layers.hide(self._viewer, MAP, *[IN_FRAME] * (mode != MOVIE))
         if self._result.found is not None:
@@ -81,8 +83,7 @@ class Display(Step):
         self.turned.setChecked(self.turned.isChecked() and mode == POINTS)
         if mode not in (IMAGE, DENSITY):
             self.picture.clear()
-        self._recolour()
-        self._update(image=False)
+        self._show_colours()
 
     def _turn(self, turned: bool) -> None:
         if turned:
@@ -90,20 +91,22 @@ class Display(Step):
         self._viewer.dims.ndisplay = 2 + turned
 
     def _recolour(self) -> None:
+        self._show_colours()
+        self._draw_image()
+
+    def _show_colours(self) -> None:
         points_layer.recolour(self._viewer, self.colouring.currentText())
         self.bar.hide()
         if self.mode.currentText() == IMAGE and len(self._result.rows) and (colours := self.colours()):
             (low, high), ramp = colours.limits, colormaps[colours.colormap](np.arange(256)[None], bytes=True)
             self.bar.label(bottom=t.TITLES[colours.column])
             self.bar.picture(ramp, (low, 0, high - low, 1))
-        self._draw_image()
 
-    def _update(self, image: bool = True) -> None:
+    def _update(self) -> None:
         if self.mode.currentText() == POINTS:
             points_layer.filter_points(self._viewer, self._result.passing, self.colouring.currentText())
         self._ring_frame()
-        if image:
-            self._draw_image()
+        self._draw_image()
 
     def _view_moved(self, _event: object) -> None:
         if (layer := layers.find(self._viewer, IMAGE_LAYER)) is not None and layer.visible and not self._result.growing:

@@ -1,8 +1,9 @@
 """The dock: four tabs, from raw frames to a figure."""
 
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from napari.qt.threading import create_worker
 from pydantic import ValidationError
@@ -27,8 +28,10 @@ from napari_oriencode.gui.step import text_label
 from napari_oriencode.gui.table_step import TableStep
 from napari_oriencode.io.camera_file import config_folder
 from napari_oriencode.job_settings import JobSettings, load_settings, save_settings
-from napari_oriencode.pipeline.forecast import Pace, pace_of
 from napari_oriencode.training.settings import TrainingSettings
+
+if TYPE_CHECKING:
+    from napari_oriencode.pipeline.forecast import Pace
 
 _LAST_SETTINGS = "last-settings.toml"
 
@@ -98,7 +101,9 @@ class Dock(QWidget):
         with suppress(InputError, OSError):
             self.fill(load_settings(config_folder() / _LAST_SETTINGS))
         self._take_up_sample()
-        self._measure_pace()
+        self.forecast.setText("Loading PyTorch…")
+        # Loading would slow the first drawing of the dock.
+        QTimer.singleShot(100, lambda: None if self.jobs.closed else self._measure_pace())
         controls.refresh()
 
     def run_all(self, *afterwards: Action) -> None:
@@ -118,8 +123,7 @@ class Dock(QWidget):
         """Run all the steps on the sample data, and export."""
         self.use_sample(files)
         self.network.settings.fill(training)
-        if self.data.device.findText(device) < 0:
-            self.data.device.addItem(device)
+        self.data.offer_devices(device)
         self.data.device.setCurrentText(device)
         self.run_all(lambda: self.export.export(output))
 
@@ -144,13 +148,25 @@ class Dock(QWidget):
             self.forecast.setText(self._pace.device + f" About {' and '.join(times)}." * bool(times))
 
     def _measure_pace(self) -> None:
-        def keep(pace: Pace) -> None:
+        def measure() -> "Pace":
+            for name in "api", "pipeline.previewing":
+                import_module(f"napari_oriencode.{name}")
+            from napari_oriencode.pipeline.forecast import pace_of
+
+            return pace_of(device)
+
+        def keep(pace: "Pace") -> None:
+            self._pace = pace
+
+        def get_ready() -> None:
             if not self.jobs.closed:
-                self._pace = pace
-                self._refresh()
+                if not self.controls.ready:
+                    self.controls.ready = True
+                    self.controls.readied.emit()
+                self.controls.refresh()
 
         device = self.data.device.currentText()
-        create_worker(lambda: pace_of(device), _connect={"returned": keep, "errored": self.jobs.complain})
+        create_worker(measure, _connect={"returned": keep, "errored": self.jobs.complain, "finished": get_ready})
 
     def _scroll_to(self, widget: QWidget) -> None:
         for scroll in self.findChildren(QScrollArea):

@@ -12,7 +12,7 @@ from napari_oriencode.gui.display import Display
 from napari_oriencode.gui.forms import SettingsForm
 from napari_oriencode.gui.result import Result
 from napari_oriencode.gui.step import Step
-from napari_oriencode.pipeline import analysing, reporting, tables
+from napari_oriencode.pipeline import tables
 from napari_oriencode.progress import Job
 from napari_oriencode.table import Format
 
@@ -76,9 +76,13 @@ class ExportStep(Step):
         self._start(lambda rows: tables.export(rows, path, format))
 
     def _render(self, path: Path) -> None:
+        from napari_oriencode.pipeline import analysing
+
         colours = self._display.colours() if "coloured" in self.image.currentText() else None
         settings = dict(self.settings.read())
         self._start(lambda rows: analysing.render(rows, path, colour=colours.column if colours else None, **settings))
 
     def _report(self, path: Path) -> None:
+        from napari_oriencode.pipeline import reporting
+
         self._start(lambda rows: reporting.report(rows, path))

@@ -3,13 +3,30 @@
 They are hidden and used again, not removed: napari stalls on a removal, and some OpenGL drivers crash after one.
 """
 
+from collections.abc import Callable
+from functools import partial
+from threading import RLock
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 _ROLE = "napari-oriencode role"
+# napari reads the layer under the mouse in a thread of its own, which must not meet one that is half changed.
+CHANGING = RLock()
 FLAT = {"units": ("nm", "nm"), "axis_labels": ("y", "x")}
+
+
+def steadied(layer: Any) -> Any:
+    """A layer whose data the dock will replace, while it holds `CHANGING`."""
+
+    def waiting(read: Callable[..., object], *arguments: object, **options: object) -> object:
+        with CHANGING:
+            return read(*arguments, **options)
+
+    for name in "get_status", "get_value":
+        setattr(layer, name, partial(waiting, getattr(layer, name)))
+    return layer
 
 
 def role(name: str) -> dict[str, Any]:
@@ -42,15 +59,16 @@ def put_rings(viewer: Any, name: str, yx_nm: NDArray[Any], **looks: Any) -> Any:
             yx_nm, ndim=2, face_color="transparent", border_width=0.08, **FLAT, **role(name), **looks
         )
         layer.editable = False
-        return layer
+        return steadied(layer)
     return renewed(viewer, layer, yx_nm, looks)
 
 
 def renewed(viewer: Any, layer: Any, data: object, looks: dict[str, Any]) -> Any:
-    layer.data = data
-    for setting, value in looks.items():
-        if not np.array_equal(getattr(layer, setting), value):
-            setattr(layer, setting, value)
+    with CHANGING:
+        layer.data = data
+        for setting, value in looks.items():
+            if not np.array_equal(getattr(layer, setting), value):
+                setattr(layer, setting, value)
     if not layer.visible:
         layer.visible = True
         viewer.layers.move(viewer.layers.index(layer), len(viewer.layers))

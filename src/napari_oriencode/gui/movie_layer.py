@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from napari_oriencode import sample
 from napari_oriencode.errors import InputError
-from napari_oriencode.gui.layers import fit
+from napari_oriencode.gui.layers import fit, renewed
 from napari_oriencode.io.movies.movie import Movie
 from napari_oriencode.progress import Job, Progress
 
@@ -66,10 +66,13 @@ def _shown(viewer: Any) -> list[Any]:
 def show_movie(viewer: Any, movie: Movie, pixel_size_nm: float) -> None:
     """Show the movie in place of the one before, reading only the frame in view."""
     settings = _image_settings(movie.path.name, movie[movie.shape[0] // 2 : movie.shape[0] // 2 + 1])
-    for layer in _shown(viewer):
-        viewer.layers.remove(layer)
-    settings |= _placement(pixel_size_nm, movie.origin)
-    layer = viewer.add_image(_LazyFrames(movie), metadata={_ORIGIN: movie.origin}, **settings)
+    settings |= _placement(pixel_size_nm, movie.origin) | {"metadata": {_ORIGIN: movie.origin}}
+    if shown := _shown(viewer):
+        own = {name: settings[name] for name in ("name", "scale", "translate", "metadata", "contrast_limits")}
+        layer = renewed(viewer, shown[0], _LazyFrames(movie), own)
+        layer.contrast_limits_range = settings["contrast_limits"]
+    else:
+        layer = viewer.add_image(_LazyFrames(movie), **settings)
     viewer.layers.move(viewer.layers.index(layer), 0)
     fit(viewer, layer)
 
@@ -135,7 +138,9 @@ def _scratch_folder() -> Path:
 
 def sample_layers() -> list[tuple[NDArray[Any], dict[str, object], str]]:
     """File > Open Sample. The layers name their files, so that the dock can take them up."""
-    files, layers = sample.write_sample(_scratch_folder()), []
+    from napari_oriencode.sample.making import write_sample
+
+    files, layers = write_sample(_scratch_folder()), []
     own: list[dict[str, object]] = [{"visible": False}, {"metadata": {_ORIGIN: (0, 0, 0), _SAMPLE: files}}]
     for path, settings in zip((files.beads, files.movie), own, strict=True):
         stack = tifffile.imread(path)

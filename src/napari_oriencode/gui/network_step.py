@@ -1,6 +1,9 @@
 """The dock's third box: training, watched as it goes."""
 
+from __future__ import annotations
+
 from threading import Event
+from typing import TYPE_CHECKING
 
 import numpy as np
 from qtpy.QtWidgets import QVBoxLayout, QWidget
@@ -13,18 +16,19 @@ from napari_oriencode.gui.forms import SettingsForm
 from napari_oriencode.gui.plots import Plot
 from napari_oriencode.gui.psf_step import PsfStep
 from napari_oriencode.gui.step import Outcome, Step, row
-from napari_oriencode.localization.model import Model, load_model, save_model
-from napari_oriencode.pipeline import training
-from napari_oriencode.training.examiner import Exam
 from napari_oriencode.training.settings import TrainingSettings
+
+if TYPE_CHECKING:
+    from napari_oriencode.localization.model import Model
+    from napari_oriencode.training.examiner import Exam
 
 
 class NetworkStep(Step):
     def __init__(self, controls: Controls, data: DataStep, psf: PsfStep) -> None:
         super().__init__("3  Network", "Training time, z range, moving molecules")
         self._controls, self._data, self._psf = controls, data, psf
-        self.settings, self.exams = SettingsForm(TrainingSettings, self), list[Exam]()
-        self.outcome = Outcome[Model](
+        self.settings, self.exams = SettingsForm(TrainingSettings, self), list["Exam"]()
+        self.outcome = Outcome["Model"](
             "Train or load a model first.", lambda: (psf.outcome.value, data.figures.typed, self.settings.typed)
         )
         viewer, marked = controls.viewer, "on simulated frames that the network is not trained on"
@@ -46,13 +50,15 @@ class NetworkStep(Step):
             ("Train", "Train a network on frames simulated to look like the movie", self.train),
             ("Train on", "Train the present model further, on this movie", lambda: self.train(self.outcome.get())),
             ("Load model…", "Use a network trained earlier; it needs no beads", self._load),
-            ("Save model…", "Keep this one", lambda: controls.save(save_model, self.outcome.get(), "model", ".model")),
+            ("Save model…", "Keep this one", self._save),
         )
         self.add(buttons, self.live, self.outcome.label)
         self.settings.on_change(controls.refresh)
         controls.jobs.sighted.connect(self._watch)
 
     def train(self, start: Model | None = None) -> None:
+        from napari_oriencode.pipeline import training
+
         data, stop = self._data, Event()
         movie, options = data.movie.read(), data.options() | dict(self.settings.read())
         job = training.train(movie, self._psf.psf(), data.camera(), start=start, stop=stop, **options)
@@ -62,6 +68,8 @@ class NetworkStep(Step):
             movie_layer.show_only(self._controls.viewer)
 
     def _watch(self, exam: object) -> None:
+        from napari_oriencode.training.examiner import Exam
+
         if not isinstance(exam, Exam):
             return
         self.exams.append(exam)
@@ -75,7 +83,14 @@ class NetworkStep(Step):
             self.live.show()
             self._controls.spotlit.emit(self.live)
 
+    def _save(self) -> None:
+        from napari_oriencode.localization.model import save_model
+
+        self._controls.save(save_model, self.outcome.get(), "model", ".model")
+
     def _load(self) -> None:
+        from napari_oriencode.localization.model import load_model
+
         if path := ask_which(self, self._controls.near, "model", ".model"):
             model = load_model(path)
             if not self._data.camera_typed:

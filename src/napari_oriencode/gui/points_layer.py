@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from napari_oriencode import table
 from napari_oriencode.analysis.rendering import Colouring, Mask
 from napari_oriencode.errors import InputError
-from napari_oriencode.gui.layers import fit
+from napari_oriencode.gui.layers import CHANGING, fit, steadied
 from napari_oriencode.io.tables.files import read_table
 from napari_oriencode.pipeline.tables import export
 from napari_oriencode.progress import finish
@@ -86,18 +86,18 @@ def _results(viewer: Any) -> list[Any]:
     return [layer for layer in viewer.layers if _FOUND_HERE in layer.metadata]
 
 
-def show_points(viewer: Any, rows: pd.DataFrame, title: str, refit: bool = True) -> None:
+def show_points(viewer: Any, rows: pd.DataFrame, passing: Mask | None, title: str, refit: bool) -> None:
     """Show a result in place of the one before."""
     for layer in _results(viewer):
         if layer.ndim == len(table.axes(rows)):
             layer.metadata[_TABLE], layer.metadata[_DRAWN] = rows, None
-            filter_points(viewer, None, title)
-            return _present(viewer, layer, refit) if len(rows) else None
+            filter_points(viewer, passing, title)
+            return _present(viewer, layer, refit) if len(layer.data) else None
         viewer.layers.remove(layer)
     if len(rows):
         data, settings, _ = _layer_data(POINTS, rows, title)
         settings["metadata"][_FOUND_HERE] = True
-        _present(viewer, viewer.add_points(data, **settings), refit)
+        _present(viewer, steadied(viewer.add_points(data, **settings)), refit)
     return None
 
 
@@ -107,8 +107,9 @@ def filter_points(viewer: Any, passing: Mask | None, title: str) -> None:
         rows = layer.metadata[_TABLE]
         if not np.array_equal(drawn := _drawn(rows, passing), layer.metadata[_DRAWN]):
             layer.metadata[_DRAWN], layer.name = drawn, _name(POINTS, drawn, rows)
-            layer.data = _positions(rows, drawn)
-            _paint(layer, title)
+            with CHANGING:
+                layer.data = _positions(rows, drawn)
+                _paint(layer, title)
 
 
 def reveal_points(viewer: Any, visible: bool) -> None:

@@ -1,12 +1,13 @@
 """The dock's second box: from beads to a PSF."""
 
+from __future__ import annotations
+
 import tempfile
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 
-from napari_oriencode.calibration.result import Calibration
 from napari_oriencode.calibration.settings import CalibrationSettings
 from napari_oriencode.camera_settings import CameraSettings
 from napari_oriencode.gui import layers, movie_layer
@@ -17,11 +18,12 @@ from napari_oriencode.gui.dialogs import ReportDialog, ask_which
 from napari_oriencode.gui.forms import SettingsForm
 from napari_oriencode.gui.plots import Plot
 from napari_oriencode.gui.step import Outcome, Step
-from napari_oriencode.io.store import load_psf, save_psf
-from napari_oriencode.pipeline import calibrating
 from napari_oriencode.progress import Job
-from napari_oriencode.psf.shape import TYPICAL_PHOTONS, is_planar, typical_crlb_nm, usable_range_nm
-from napari_oriencode.psf.spline import PSF
+
+if TYPE_CHECKING:
+    from napari_oriencode.calibration.result import Calibration
+    from napari_oriencode.psf.spline import PSF
+
 
 STACK, BEADS = "Bead stack, from above", "Beads"
 _USED, _LEFT_OUT = "lime", "tomato"
@@ -36,18 +38,17 @@ class PsfStep(Step):
         self.form.addRow(self.beads)
         self.settings = SettingsForm(CalibrationSettings, self, ("z_step_nm",))
         self.camera = SettingsForm(CameraSettings, self, title="Beads: {}")
-        self.outcome = Outcome[Calibration](
+        self.outcome = Outcome["Calibration"](
             "Calibrate or load a PSF first.",
             lambda: (self.beads.text, data.figures.typed.get("pixel_size_nm"), self.settings.typed, self.camera.typed),
         )
-        tooltip = f"The best precision that this PSF allows for a molecule of {TYPICAL_PHOTONS:.0f} photons"
-        self.plot = Plot(controls.viewer, tooltip, "z (nm)", "precision (nm)")
+        self.plot = Plot(controls.viewer, "", "z (nm)", "precision (nm)")
         self.plot.hide()
         buttons = controls.row(
             ("Calibrate", "Fit a spline PSF to the beads", self.calibrate),
             ("Report…", "Show the beads, the PSF and its precision", self._report),
             ("Load PSF…", "Use an earlier calibration", self._load),
-            ("Save PSF…", "Keep this one", lambda: controls.save(save_psf, self.outcome.get().psf, "PSF", ".psf")),
+            ("Save PSF…", "Keep this one", self._save),
         )
         self.add(buttons, self.plot, self.outcome.label)
         for form in self.settings, self.camera:
@@ -70,6 +71,8 @@ class PsfStep(Step):
         self._controls.refresh()
 
     def calibrate(self) -> None:
+        from napari_oriencode.pipeline import calibrating
+
         beads, settings, data = self.beads.read_several(), self.settings.read(), self._data
         camera, part = calibrating.like_the_movies(beads, data.camera(), self.camera.read(), data.part.read())
         camera = camera.model_copy(update={"pixel_size_nm": camera.pixel_size_nm or data.pixel_size_found})
@@ -77,10 +80,17 @@ class PsfStep(Step):
         self._controls.make(job, self.outcome, self._show)
 
     def adopt(self, psf: PSF, source: str) -> None:
+        from napari_oriencode.calibration.result import Calibration
+
         self.outcome.set(calibration := Calibration(psf), f"{source} {self._show(calibration)}")
 
     def _show(self, calibration: Calibration) -> str:
+        import torch
+
+        from napari_oriencode.psf.shape import TYPICAL_PHOTONS, is_planar, typical_crlb_nm, usable_range_nm
+
         psf, viewer = calibration.psf, self._controls.viewer
+        self.plot.setToolTip(f"The best precision that this PSF allows for a molecule of {TYPICAL_PHOTONS:.0f} photons")
         z_nm = torch.linspace(*usable_range_nm(psf), 41)
         self.plot.curves(z_nm, dict(zip("xy" if is_planar(psf) else "xyz", typical_crlb_nm(psf, z_nm).T, strict=False)))
         if calibration.views:
@@ -100,6 +110,8 @@ class PsfStep(Step):
         return str(calibration)
 
     def _report(self) -> None:
+        from napari_oriencode.pipeline import calibrating
+
         def draw(calibration: Calibration) -> Job[bytes]:
             with tempfile.TemporaryDirectory() as folder:
                 yield from calibrating.save_report(calibration, Path(folder, "report.png"))
@@ -109,6 +121,13 @@ class PsfStep(Step):
             draw(self.outcome.get()), lambda png: ReportDialog(self, png, self._controls.near).show()
         )
 
+    def _save(self) -> None:
+        from napari_oriencode.io.store import save_psf
+
+        self._controls.save(save_psf, self.outcome.get().psf, "PSF", ".psf")
+
     def _load(self) -> None:
+        from napari_oriencode.io.store import load_psf
+
         if path := ask_which(self, self._controls.near, "PSF", ".psf"):
             self.adopt(load_psf(path), f"Loaded {path.name}.")

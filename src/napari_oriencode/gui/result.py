@@ -39,17 +39,21 @@ class Result(QObject):
         self.replace(found)
 
     def replace(self, rows: pd.DataFrame) -> None:
-        self.rows, self.passing = rows, None
+        self.rows = rows
+        self._sift(self.limits)
         self.changed.emit()
-        self.filter(self.limits)
+        self.filtered.emit()
 
     def filter(self, limits: dict[str, tuple[float, float]]) -> None:
+        self._sift(limits)
+        self.filtered.emit()
+
+    def _sift(self, limits: dict[str, tuple[float, float]]) -> None:
         passing = np.ones(len(self.rows), bool)
         for column, (low, high) in limits.items():
             values = self.rows[column].to_numpy()
             passing &= (values >= low) & (values <= high)
         self.limits, self.passing = limits, passing if limits else None
-        self.filtered.emit()
 
     @property
     def count(self) -> int:

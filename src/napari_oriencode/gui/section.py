@@ -1,7 +1,6 @@
 """A cross-section along a line that the user draws, and its profile."""
 
 import numpy as np
-from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QComboBox, QSpinBox
 
 from napari_oriencode import table as t
@@ -10,11 +9,11 @@ from napari_oriencode.gui import layers
 from napari_oriencode.gui.controls import Controls
 from napari_oriencode.gui.plots import Plot
 from napari_oriencode.gui.result import Result
-from napari_oriencode.gui.step import Step, row
+from napari_oriencode.gui.step import Step, once_settled, row
 
 LINE = "Cross-section"
 _PROFILES = {"along": t.X, "across": t.Y, "z": t.Z}
-_PIXELS, _BINS, _SETTLE_MS = 300, 60, 150
+_PIXELS, _BINS = 300, 60
 
 
 class Section(Step):
@@ -38,10 +37,7 @@ class Section(Step):
         for plot in self.side, self.profile:
             self.add(plot)
             plot.hide()
-        self._soon = QTimer(self)
-        self._soon.setSingleShot(True)
-        self._soon.setInterval(_SETTLE_MS)
-        self._soon.timeout.connect(self._cut)
+        self._soon = once_settled(self, self._cut)
         for signal in self.strip.valueChanged, self.way.currentIndexChanged, result.filtered:
             signal.connect(self._ask)
 

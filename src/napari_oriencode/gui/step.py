@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
-from qtpy.QtCore import Qt
+from qtpy.QtCore import Qt, QTimer
 from qtpy.QtWidgets import QFormLayout, QGroupBox, QHBoxLayout, QLabel, QSizePolicy, QToolButton, QVBoxLayout, QWidget
 
 from napari_oriencode.errors import InputError
 
 _T = TypeVar("_T")
 DONE = "✓"
+_SETTLE_MS = 100
 
 
 def text_label() -> QLabel:
@@ -29,6 +30,15 @@ def row(*widgets: QWidget) -> QWidget:
     for widget in widgets:
         layout.addWidget(widget)
     return holder
+
+
+def once_settled(owner: QWidget, action: Callable[[], None]) -> QTimer:
+    """Start it at every change, and `action` follows the last of them."""
+    timer = QTimer(owner)
+    timer.setSingleShot(True)
+    timer.setInterval(_SETTLE_MS)
+    timer.timeout.connect(action)
+    return timer
 
 
 def _form(holder: QWidget) -> QFormLayout:

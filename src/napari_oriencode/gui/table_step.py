@@ -1,6 +1,9 @@
 """The dock's fourth box: a preview of one frame, then the whole movie."""
 
+from __future__ import annotations
+
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pandas as pd
 from qtpy.QtWidgets import QComboBox
@@ -10,29 +13,35 @@ from napari_oriencode.gui import layers, movie_layer, psf_step
 from napari_oriencode.gui.chooser import STACKS
 from napari_oriencode.gui.controls import Controls
 from napari_oriencode.gui.data_step import DataStep
-from napari_oriencode.gui.dialogs import ask_movies_and_folder, ask_which, may_replace
+from napari_oriencode.gui.dialogs import TABLES, ask_movies_and_folder, ask_which, may_replace
 from napari_oriencode.gui.network_step import NetworkStep
 from napari_oriencode.gui.picture import LivePicture
 from napari_oriencode.gui.psf_step import PsfStep
 from napari_oriencode.gui.result import Result
 from napari_oriencode.gui.step import Outcome, Step
-from napari_oriencode.pipeline import localizing, previewing, scoring, tables
+from napari_oriencode.pipeline import tables
+
+if TYPE_CHECKING:
+    from napari_oriencode.pipeline.localizing import Found
+    from napari_oriencode.pipeline.previewing import Preview
+
 
 PREVIEW, PREVIEWED = "Preview", "Previewed molecules"
-_RAW, _TABLES = "the frame itself", ".csv *.hdf5 *.h5 *.txt"
+_RAW = "the frame itself"
 
 
 class TableStep(Step):
     def __init__(self, controls: Controls, data: DataStep, psf: PsfStep, network: NetworkStep, result: Result) -> None:
         super().__init__("4  Localizations")
         self._controls, self._data, self._psf, self._model, self._result = controls, data, psf, network.outcome, result
-        self._viewer, self._live, self._found = controls.viewer, LivePicture(controls), list[localizing.Found]()
-        self._preview: previewing.Preview | None = None
+        self._viewer, self._live, self._found = controls.viewer, LivePicture(controls), list["Found"]()
+        self._preview: Preview | None = None
         self.outcome = Outcome[pd.DataFrame](
             "Localize a movie first.", lambda: (data.movie.text, data.part.typed, data.camera_typed, self._model.value)
         )
         self.shown = QComboBox()
-        self.shown.addItems([_RAW, *previewing.VIEWS])
+        self.shown.addItem(_RAW)
+        controls.readied.connect(self._offer_views)
         self.shown.setToolTip("The model's image, what it leaves unexplained, or one of the network's 13 channels")
         self.shown.currentTextChanged.connect(self._show_view)
         self.form.addRow(
@@ -48,7 +57,14 @@ class TableStep(Step):
         controls.jobs.sighted.connect(self._watch)
         self._viewer.dims.events.point.connect(self._leave_preview)
 
+    def _offer_views(self) -> None:
+        from napari_oriencode.pipeline.previewing import VIEWS
+
+        self.shown.addItems(VIEWS)
+
     def _start_preview(self) -> None:
+        from napari_oriencode.pipeline import previewing
+
         data, frame = self._data, movie_layer.frame_in_view(self._viewer) or 1
         middle_nm = self._viewer.scene.camera.center[-2:]
         job = previewing.preview(
@@ -56,7 +72,7 @@ class TableStep(Step):
         )
         self._controls.jobs.start(job, self._show_preview)
 
-    def _show_preview(self, preview: previewing.Preview) -> None:
+    def _show_preview(self, preview: Preview) -> None:
         movie_layer.place_movie(self._viewer, preview.pixel_size_nm)
         movie_layer.show_only(self._viewer, refit=False)
         self._preview = preview
@@ -67,7 +83,7 @@ class TableStep(Step):
     def _show_view(self) -> None:
         if preview := self._preview:
             name, size_nm = self.shown.currentText(), preview.pixel_size_nm
-            image = preview.images.get(name, preview.images[previewing.VIEWS[0]])
+            image = preview.images.get(name, next(iter(preview.images.values())))
             limits = (-4, 4) if name.startswith("residual") else (float(image.min()), float(image.max()) + 1e-3)
             corner_nm = preview.origin[1] * size_nm, preview.origin[2] * size_nm
             layer = layers.put_image(self._viewer, PREVIEW, image, size_nm, corner_nm, contrast_limits=limits)
@@ -83,6 +99,8 @@ class TableStep(Step):
         layers.hide(self._viewer, PREVIEW, PREVIEWED)
 
     def localize(self) -> None:
+        from napari_oriencode.pipeline import localizing
+
         data = self._data
         movie, self._found = data.movie.read(), []
         job = localizing.localize(movie, self._model.get(), data.camera(), **data.options())
@@ -92,7 +110,9 @@ class TableStep(Step):
         self._result.growing = True
 
     def _watch(self, found: object) -> None:
-        if isinstance(found, localizing.Found) and self._result.growing:
+        from napari_oriencode.pipeline.localizing import Found
+
+        if isinstance(found, Found) and self._result.growing:
             self._found.append(found)
             self._live.add(found.rows, found.record)
 
@@ -128,6 +148,8 @@ class TableStep(Step):
         return f"{len(rows):,} localizations in {source}."
 
     def _queue(self) -> None:
+        from napari_oriencode.pipeline import localizing
+
         model, data = self._model.get(), self._data
         if chosen := ask_movies_and_folder(self, self._controls.near, STACKS):
             movies, folder = chosen
@@ -138,7 +160,7 @@ class TableStep(Step):
                 )
 
     def _open(self) -> None:
-        if path := ask_which(self, self._controls.near, "table", _TABLES):
+        if path := ask_which(self, self._controls.near, "table", TABLES):
             job = tables.rows_of(path, self._data.camera().pixel_size_nm)
             self._controls.near = self._controls.near or str(path)
             self._controls.jobs.start(job, lambda rows: self.adopt(rows, path.name))
@@ -148,8 +170,10 @@ class TableStep(Step):
         self._controls.refresh()
 
     def _score(self) -> None:
+        from napari_oriencode.pipeline import scoring
+
         data = self._data
         movie, psf = data.movie.read(), self._psf.psf()
-        if path := ask_which(self, movie, "table", _TABLES):
+        if path := ask_which(self, movie, "table", TABLES):
             job = scoring.wif(movie, path, psf, data.camera(), **data.options())
             self._controls.jobs.start(job, lambda rows: self.adopt(rows, path.name))

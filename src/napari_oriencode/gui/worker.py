@@ -1,5 +1,6 @@
 """One job at a time in a worker thread, with its progress, time left and a Cancel button."""
 
+import gc
 from collections.abc import Callable
 from threading import Event
 from typing import Any
@@ -10,17 +11,21 @@ from qtpy.QtWidgets import QGridLayout, QProgressBar, QPushButton, QWidget
 
 from napari_oriencode.errors import explain
 from napari_oriencode.gui.step import text_label
-from napari_oriencode.progress import Countdown, Job, Progress
+from napari_oriencode.progress import WRITTEN, Countdown, Job, Progress
 
 _BAR_STEPS = 1000
 
 
 def _guarded(job: Job[Any]) -> Job[tuple[Any, Exception | None]]:
     """napari's worker swallows a RuntimeError and then never finishes, so errors travel as results."""
+    # A full collection would walk through all of torch's and napari's objects, while the window stood still.
+    gc.freeze()
     try:
         return (yield from job), None
     except Exception as error:
         return None, error
+    finally:
+        gc.unfreeze()
 
 
 class JobPanel(QWidget):
@@ -112,7 +117,7 @@ class JobPanel(QWidget):
             return
         if progress.sight is not None:
             self.sighted.emit(progress.sight)
-        if progress.note and progress.done == 1:
+        if progress.stage == WRITTEN:
             self._last_word = progress.note
         self.bar.setValue(round(_BAR_STEPS * progress.done))
         self.say(self._countdown.describe(progress))
@@ -139,7 +144,7 @@ class JobPanel(QWidget):
             self.complain(error)
             self._otherwise()
             return
-        self.say(self._last_word if self._last_word.startswith("Wrote") else "Done.")
+        self.say(self._last_word or "Done.")
         try:
             self._then(result)
         except Exception as failure:

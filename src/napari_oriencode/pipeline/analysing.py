@@ -112,4 +112,4 @@ def render(table: AnyTable, output: File, *, colour: str | None = None, **settin
         if colouring
         else ""
     )
-    yield Progress("Written", 1, f"Wrote {output}, with pixels of {pixel_nm:g} nm.{scale}")
+    yield Progress.wrote(f"{output}, with pixels of {pixel_nm:g} nm.{scale}")

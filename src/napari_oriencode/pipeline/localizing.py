@@ -39,13 +39,12 @@ class Found(NamedTuple):
 
 @dataclass(frozen=True)
 class _Task:
-    """A movie that has passed its checks. The part chosen has `shape`, and leaves out `skipped` frames before it.
+    """A movie that has passed its checks. The part chosen leaves out `skipped` frames before it.
 
     The frames before `start` are in the `journal`.
     """
 
     order: Order
-    shape: tuple[int, ...]
     skipped: int
     record: dict[str, object]
     key: str
@@ -53,20 +52,20 @@ class _Task:
     start: int = 0
 
     def resumed(self, journal: Journal) -> Job["_Task"]:
-        start = self.shape[0] if journal.finished else 0
+        start = self.order.shape[0] if journal.finished else 0
         while part := journal.recall(start):
-            yield Progress("Reading", (start := part[0].stop) / self.shape[0])
+            yield Progress("Reading", (start := part[0].stop) / self.order.shape[0])
         if start:
             yield from tell([f"An interrupted run has done {start:,} frames of {self.order.path.name}; they are kept."])
         return replace(self, journal=journal, start=start)
 
     @property
     def planned(self) -> list[tuple[Order, range]]:
-        return [(self.order, frames) for frames in segments(self.shape, self.start)]
+        return [(self.order, frames) for frames in segments(self.order.shape, self.start)]
 
     def stream(self, coming: Segments, deliver: Callable[[pd.DataFrame], None]) -> Job[int]:
         """Hand over the rows as they are found, and count them. They are also the progress's sight."""
-        count, done, total = 0, 0, self.shape[0]
+        count, done, total = 0, 0, self.order.shape[0]
         while self.journal and done < self.start:
             if not (part := self.journal.recall(done)):
                 raise InputError(f"{self.journal.folder} has changed. Run the same job again.")
@@ -98,7 +97,7 @@ class _Task:
         else:
             count = len(rows := (yield from self.collect(coming)))
             yield from write_table(rows, path)
-        yield Progress("Written", 1, f"Wrote {count:,} localizations to {path}.")
+        yield Progress.wrote(f"{count:,} localizations to {path}.")
 
 
 def localize(
@@ -187,8 +186,8 @@ def _prepare(
             "z": used.optics.describe_z(),
             "notes": notes,
         }
-        order = Order(path.absolute(), selection, replace(loaded, camera=used), device, wif)
-        tasks.append(_Task(order, frames.shape, frames.origin[0], record, _key(order, frames.files, record)))
+        order = Order(path.absolute(), selection, frames.shape, replace(loaded, camera=used), device, wif)
+        tasks.append(_Task(order, frames.origin[0], record, _key(order, frames.files, record)))
     return tasks
 
 

@@ -81,7 +81,7 @@ def report(table: AnyTable, output: File) -> Job[None]:
     }
     with replacing(Path(output)) as temporary:
         temporary.write_text(_PAGE.format(title=escape(f"Localizations in {name}"), **parts), "utf-8")
-    yield Progress("Written", 1, f"Wrote {output}.")
+    yield Progress.wrote(f"{output}.")
 
 
 def save_overview(rows: pd.DataFrame, path: Path) -> None:

@@ -30,7 +30,7 @@ def export(rows: pd.DataFrame, output: File, format: Format | None = None) -> Jo
     """Write a table, with its `attrs` beside it. By default a .hdf5 is Picasso's and any other ThunderSTORM's."""
     check_outputs(files_written(Path(output)), [])
     yield from write_table(rows, Path(output), format)
-    yield Progress("Written", 1, f"Wrote {len(rows):,} localizations to {output}.")
+    yield Progress.wrote(f"{len(rows):,} localizations to {output}.")
 
 
 def convert(table: File, output: File, format: Format | None = None, pixel_size_nm: float | None = None) -> Job[None]:

@@ -11,6 +11,7 @@ import pandas as pd
 import torch
 
 from napari_oriencode.device import Room, choose_devices
+from napari_oriencode.errors import InputError
 from napari_oriencode.io.movies.movie import Movie
 from napari_oriencode.io.movies.selection import Selection
 from napari_oriencode.localization.localizer import Localizer
@@ -27,6 +28,7 @@ class Order:
 
     path: Path
     selection: Selection
+    shape: tuple[int, ...]
     model: Model
     device: str
     wif: bool
@@ -44,6 +46,8 @@ class Workshop:
         with self._lock:
             movie = self._movies.get(order.name) or Movie(order.path, order.selection)
             self._movies = {order.name: movie}
+        if movie.shape[0] < order.shape[0] or movie.shape[1:] != order.shape[1:]:
+            raise InputError(f"{order.path} has changed since the job began.")
         own = self._own
         if getattr(own, "device", None) != order.device:
             devices = choose_devices(order.device)

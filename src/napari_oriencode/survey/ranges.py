@@ -87,7 +87,7 @@ def survey(clips: list[Tensor], spots: list[Spots], psf: PSF, camera: Camera, de
 
 
 def _link(found: Spots, clip_frames: int) -> _Bursts:
-    following = nearest_later(found.frame, found.xyz, 1, _SAME_SPOT_NM).tolist()
+    following = nearest_later(found.frame.cpu().numpy(), found.xyz.cpu().numpy(), 1, _SAME_SPOT_NM).tolist()
     count, photons = len(following), found.photons.tolist()
     chains, steps, firsts = [], [], sorted(set(range(count)) - set(following))
     for spot in firsts:
@@ -104,7 +104,7 @@ def _link(found: Spots, clip_frames: int) -> _Bursts:
 def _density_per_um2(clips: list[Tensor], spots: list[Spots], pixel_size_nm: float) -> float:
     """The mean over the field or, where emitters crowd on structures, what they see around them."""
     count = sum(len(found.frame) for found in spots)
-    trees = (KDTree(in_time(found.frame, found.xyz)) for found in spots)
+    trees = (KDTree(in_time(found.frame.cpu().numpy(), found.xyz.cpu().numpy())) for found in spots)
     neighbours = sum(tree.count_neighbors(tree, _NEIGHBOURHOOD_NM) for tree in trees) / count - 1
     mean = count / sum(clip.numel() for clip in clips) / pixel_size_nm**2
     return 1e6 * float(max(mean, neighbours / (np.pi * _NEIGHBOURHOOD_NM**2)))
@@ -123,9 +123,7 @@ def _flutter(rest: Tensor, variance: Tensor, psf: PSF) -> float:
 
 def _flutter_of_haze(psf: PSF, depth: Depth, mean_square_photons: float, on_time_frames: float) -> float:
     """`_flutter` for one out-of-focus emitter per µm², by Campbell's theorem."""
-    z_nm = torch.tensor(depth.haze_z_nm(np.linspace(0.05, 0.95, 10)).tolist(), device=psf.device)
-    radius = psf.radius_px + round(2 * _HAZE_SIGMA_NM / psf.pixel_size_nm)
-    spots = psf.spots(psf.centred(z_nm, radius), (2 * radius + 1, 2 * radius + 1))
+    spots = roughness.haze_spots(psf, depth, psf.radius_px + round(2 * _HAZE_SIGMA_NM / psf.pixel_size_nm))
     energy = float(blur(spots, _HAZE_SIGMA_NM / psf.pixel_size_nm).square().sum((1, 2)).mean())
     # The mean square of the share of a frame that an exponential burst fills.
     t = on_time_frames

@@ -48,11 +48,16 @@ def crowding(clips_xy: list[Array]) -> float:
     return float(np.clip((near - at_random * all_) / (on_line - at_random) / max(all_, _LEAST_PAIRS), 0, 1))
 
 
+def haze_spots(psf: PSF, depth: Depth, radius_px: int) -> Tensor:
+    """Centred spots at heights spread evenly over the out-of-focus range."""
+    z_nm = torch.tensor(depth.haze_z_nm(np.linspace(0.05, 0.95, 10)).tolist(), device=psf.device)
+    return psf.spots(psf.centred(z_nm, radius_px), (2 * radius_px + 1, 2 * radius_px + 1))
+
+
 def companions(rest: Tensor, found: Spots, psf: PSF, depth: Depth) -> Tensor:
     """For each spot, the light that comes and goes with it, in out-of-focus emitters of its clip's mean brightness."""
-    sigma_px, side = _BESIDE_NM / psf.pixel_size_nm, 2 * psf.radius_px + 1
+    sigma_px = _BESIDE_NM / psf.pixel_size_nm
     smooth = blur(rest - rest.mean(0), sigma_px)
     beside = cut_out(smooth, found.frame, (found.xyz[:, :2] / psf.pixel_size_nm).long(), 0, outside=0).flatten()
-    z_nm = torch.tensor(depth.haze_z_nm(np.linspace(0.05, 0.95, 10)).tolist(), device=psf.device)
-    one = blur(psf.spots(psf.centred(z_nm, psf.radius_px), (side, side)).mean(0), sigma_px)
+    one = blur(haze_spots(psf, depth, psf.radius_px).mean(0), sigma_px)
     return beside / found.photons.mean() / one[psf.radius_px, psf.radius_px + round(sigma_px / 2)]

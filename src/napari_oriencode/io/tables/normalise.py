@@ -31,7 +31,8 @@ def normalised(path: Path, rows: pd.DataFrame, dialect: Dialect, pixel_nm: tuple
         if len(values) and values.isna().all():
             continue
         if ours and ours.endswith("[nm]"):
-            values = values.astype(float) * _nm_per_unit(path, str(header), ours, dialect, pixel_nm)
+            factor = _nm_per_unit(path, str(header), ours, dialect, pixel_nm)
+            values = values if factor == 1 and values.dtype.kind == "f" else values.astype(float) * factor
         columns[name] = values
 
     for name in t.FRAME, t.X, t.Y, t.Z:

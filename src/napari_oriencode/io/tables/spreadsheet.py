@@ -3,9 +3,10 @@
 import csv
 import io
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,7 @@ import pyarrow.csv
 
 from napari_oriencode.errors import InputError
 
-_HEAD_BYTES = 2**20
+_HEAD_BYTES, _BLOCK_BYTES = 2**20, 2**22
 _SEPARATORS = ",;\t|"
 _OTHER_MARK = {".": ",", ",": "."}
 _SPACING = "[ '\u00a0\u202f]"
@@ -55,33 +56,45 @@ def find_header(path: Path, is_header: Callable[[list[str]], bool]) -> Header:
     raise InputError(f"{path} has no header line that names an x and a y column, such as 'x [nm]' and 'y [nm]'.")
 
 
-def read_rows(path: Path, header: Header, numeric: set[int]) -> pd.DataFrame:
-    """Columns by position. Those in `numeric` must hold numbers; any other is numbers if it can be."""
-    cells = _read_cells(path, header)
-    mark = _decimal_mark(path, header, [cells[index] for index in sorted(numeric)])
-    columns = {}
-    for index, column in enumerate(cells):
-        try:
-            columns[index] = _numbers(column, mark)
-        except pyarrow.ArrowInvalid as error:
-            if index in numeric:
+def read_rows(path: Path, header: Header, numeric: set[int], single: set[int]) -> pd.DataFrame:
+    """Columns by position. Those in `numeric` must hold numbers; any other is numbers if it can be.
+
+    The `single` ones are kept in single precision. Only a block of the text is ever in memory.
+    """
+    mark, parts = None, [list[Any]() for _ in header.names]
+    for cells in _blocks(path, header):
+        mark = mark or _decimal_mark(path, header, [cells[index] for index in sorted(numeric)])
+        del parts[len(cells) :]
+        for index, column in enumerate(cells):
+            try:
+                numbers = _numbers(column, mark) if index in numeric else column
+            except pyarrow.ArrowInvalid as error:
                 shown = re.search("'.*'", str(error))
                 raise InputError(
                     f"In {path}, the column {header.names[index]!r} holds {shown[0] if shown else 'text'}, "
                     f"which is not a number written with '{mark}' as its decimal mark."
                 ) from error
-            columns[index] = column.to_pandas()
+            parts[index].append(numbers.cast(pyarrow.float32()) if index in single else numbers)
+    columns = {}
+    for index, blocks in enumerate(parts):
+        column = pyarrow.chunked_array(blocks or [pyarrow.array([], pyarrow.string())])
+        with suppress(pyarrow.ArrowInvalid):
+            column = _numbers(column, mark or ".") if column.type == pyarrow.string() else column
+        columns[index] = column.to_pandas() if column.type == pyarrow.string() else column.to_numpy().copy()
+        blocks.clear()
+        pyarrow.default_memory_pool().release_unused()
     return pd.DataFrame(columns, copy=False)
 
 
-def _read_cells(path: Path, header: Header) -> list[pyarrow.ChunkedArray]:
+def _blocks(path: Path, header: Header) -> Iterator[list[pyarrow.Array]]:
+    """The cells of some rows at a time, with no empty rows."""
     with path.open("rb") as file:
         file.seek(header.offset)
         sample = file.read(_HEAD_BYTES)
         rows = csv.reader(sample.decode(errors="ignore").splitlines()[:20], delimiter=header.separator)
         widths = [len(row) for row in rows if "".join(row).strip()]
         if not widths:
-            return [pyarrow.chunked_array([], pyarrow.string()) for _ in header.names]
+            return
         file.seek(header.offset)
         source: io.IOBase = file
         if widths[0] == 1:  # The rows, too, were quoted whole.
@@ -91,19 +104,22 @@ def _read_cells(path: Path, header: Header) -> list[pyarrow.ChunkedArray]:
         named = max(index for index, name in enumerate(header.names) if name) + 1
         names = [str(index) for index in range(max(named, widths[0]))]
         try:
-            cells = pyarrow.csv.read_csv(
+            for block in pyarrow.csv.open_csv(
                 source,
-                pyarrow.csv.ReadOptions(column_names=names),
+                pyarrow.csv.ReadOptions(column_names=names, block_size=_BLOCK_BYTES),
                 pyarrow.csv.ParseOptions(
                     delimiter=header.separator,
                     invalid_row_handler=lambda row: "error" if row.text.strip(f'{_SEPARATORS} "\x1a') else "skip",
                 ),
                 pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pyarrow.string())),
-            )
+            ):
+                yield _filled(path, header, [pc.utf8_trim_whitespace(column) for column in block.columns])
         except pyarrow.ArrowInvalid as error:
             raise InputError(f"{path} is cut short, or a row does not fit its header ({error}).") from error
-    columns = [pc.utf8_trim_whitespace(column) for column in cells.columns]
-    filled = [pc.not_equal(column, "").to_numpy() for column in columns]
+
+
+def _filled(path: Path, header: Header, columns: list[pyarrow.Array]) -> list[pyarrow.Array]:
+    filled = [pc.not_equal(column, "").to_numpy(zero_copy_only=False) for column in columns]
     if any(used.any() for used in filled[len(header.names) :]):
         raise InputError(f"The rows of {path} have more cells than its header. Is the separator also the decimal mark?")
     keep = np.logical_or.reduce(filled)
@@ -115,7 +131,7 @@ def _grouped(by: str) -> str:
     return rf"^[-+]?[1-9]\d{{0,2}}({by}\d{{3}})+"
 
 
-def _decimal_mark(path: Path, header: Header, columns: list[pyarrow.ChunkedArray]) -> str:
+def _decimal_mark(path: Path, header: Header, columns: list[pyarrow.Array]) -> str:
     """A mark is the decimal one if some cell could not have it between its thousands."""
     cells = [cell for column in columns for cell in column[:2000].to_pylist()]
     last_marks = [(found[1], cell) for cell in cells if (found := re.search(r"([.,])[^.,]*$", cell))]
@@ -130,10 +146,10 @@ def _decimal_mark(path: Path, header: Header, columns: list[pyarrow.ChunkedArray
     )
 
 
-def _numbers(column: pyarrow.ChunkedArray, mark: str) -> np.ndarray:
+def _numbers(column: pyarrow.Array, mark: str) -> pyarrow.Array:
     if mark == ".":
         try:
-            return pc.cast(column, pyarrow.float64()).to_numpy()
+            return pc.cast(column, pyarrow.float64())
         except pyarrow.ArrowInvalid:
             pass  # The slower way below also takes gaps and grouped thousands.
     between = f"([{_OTHER_MARK[mark]}]|{_SPACING})"
@@ -141,4 +157,4 @@ def _numbers(column: pyarrow.ChunkedArray, mark: str) -> np.ndarray:
     is_grouped = pc.match_substring_regex(column, _grouped(between) + rf"([{mark}]\d*)?$")
     column = pc.if_else(is_grouped, pc.replace_substring_regex(column, between, ""), column)
     column = pc.if_else(pc.is_in(pc.utf8_lower(column), _NO_VALUE), "nan", column)
-    return pc.cast(pc.replace_substring(column, mark, "."), pyarrow.float64()).to_numpy()
+    return pc.cast(pc.replace_substring(column, mark, "."), pyarrow.float64())

@@ -33,9 +33,11 @@ def read_text(path: Path) -> tuple[pd.DataFrame, Dialect, dict[str, Any]]:
     """The columns as the file names them, its dialect, and what else is known of it."""
     header = _rapidstorm_header(path) or spreadsheet.find_header(path, dialects.names_positions)
     dialect = dialects.recognise(header.names)
-    rows = spreadsheet.read_rows(path, header, {i for i, name in enumerate(header.names) if our_name(name, dialect)})
-    rows.columns = pd.Index([header.names[index] or f"column {index + 1}" for index in range(rows.shape[1])])
     record = json.loads(record_path(path).read_text(encoding="utf-8")) if record_path(path).is_file() else {}
+    known = {index: ours for index, name in enumerate(header.names) if (ours := our_name(name, dialect))}
+    single = {index for index, ours in known.items() if "model" in record and ours not in (t.ID, t.FRAME)}
+    rows = spreadsheet.read_rows(path, header, set(known), single)
+    rows.columns = pd.Index([header.names[index] or f"column {index + 1}" for index in range(rows.shape[1])])
     if dialect is dialects.DECODE:
         # Read by pattern, since a spreadsheet re-quotes the JSON in these comment lines.
         above = " ".join(header.above)

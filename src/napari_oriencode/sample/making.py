@@ -1,7 +1,6 @@
 """The demo's beads and movie, made by the product's own optics."""
 
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import tifffile
@@ -9,33 +8,17 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from napari_oriencode.calibration.settings import CalibrationSettings
-from napari_oriencode.camera import Camera
 from napari_oriencode.io.atomic import replacing
 from napari_oriencode.io.camera_file import save_camera
 from napari_oriencode.psf.blur import blur
 from napari_oriencode.psf.pupil import astigmatic_psf
 from napari_oriencode.psf.render import render
 from napari_oriencode.psf.spline import PSF
+from napari_oriencode.sample import CALIBRATION, CAMERA, Z_STEP_NM, Sample
 from napari_oriencode.simulation.emitters import Array, blink
 
-CAMERA = Camera(
-    pixel_size_nm=100,
-    baseline_adu=100,
-    electrons_per_adu=12,
-    em_gain=100,
-    read_noise_e=50,
-    quantum_efficiency=0.9,
-)
-_Z_STEP_NM, _BLUR_NM = 20, 30.0
-CALIBRATION = CalibrationSettings(z_step_nm=_Z_STEP_NM)
+_BLUR_NM = 30.0
 _SIDE_PX, _BLOCK_FRAMES = 64, 100
-
-
-class Sample(NamedTuple):
-    beads: Path
-    movie: Path
-    camera: Path
 
 
 def write_sample(folder: Path, frames: int = 1500) -> Sample:
@@ -58,7 +41,7 @@ def _beads(rng: np.random.Generator) -> Tensor:
     psf = astigmatic_psf(CAMERA.pixel_size_nm, blur_nm=np.hypot(_BLUR_NM, CALIBRATION.bead_diameter_nm / 20**0.5))
     xy = np.array([[25, 26], [103, 24], [64, 64], [24, 102], [102, 104], [4, 64]]) + rng.uniform(0, 1, (6, 2))
     beads = np.column_stack([xy * CAMERA.pixel_size_nm, rng.normal(0, 20, len(xy))])
-    photons, heights = _tensor(rng.uniform(2e4, 4e4, (1, len(xy)))), np.arange(1500, -1501, -_Z_STEP_NM)
+    photons, heights = _tensor(rng.uniform(2e4, 4e4, (1, len(xy)))), np.arange(1500, -1501, -Z_STEP_NM)
     slices = [render(psf, _tensor(beads + np.array([0, 0, z])), photons, (128, 128)) for z in heights]
     return torch.cat(slices) * torch.linspace(1, 0.9, len(heights))[:, None, None] + 5
 

@@ -1,5 +1,6 @@
 name: napari-oriencode
 display_name: ORIENCODE
+visibility: public
 categories: ["Image Processing", "Measurement", "Visualization"]
 contributions:
   commands:

@@ -1,38 +1,79 @@
-"""Time whole `oriencode` processes beside the yardstick. Run it on a quiet machine."""
+"""Time every step through each interface, and localization at scale beside its peers. Run it on a quiet machine.
+
+xvfb-run -a python benchmarks/speed.py [steps] [headline] [sizes] [--peer-python PYTHON] [--folder FOLDER]
+
+It uses a GPU if there is one, with movies 30 times as long. With no display, the dock is left out.
+"""
 
 import argparse
+import os
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import tifffile
-from harness import bench, oriencode
+import torch
+from harness import bench, oriencode, smappy
+from steps import time_steps
 
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--model", type=Path, help="one trained for the test bench; by default one is trained briefly")
-model = parser.parse_args().model
+CUDA = torch.cuda.is_available()
+LONGER = 30 if CUDA else 1
 
-with tempfile.TemporaryDirectory() as name:
-    folder = Path(name)
-    bench("make.py", folder, "wide")
-    camera, psf, wide = ("--camera", folder / "camera.toml"), folder / "scope.psf", folder / "wide.tif"
-    print(f"--help: {oriencode('--help')[0]:.2f} s")
-    print(f"calibrate: {oriencode('calibrate', folder / 'beads.tif', '--z-step', 10, *camera, '-o', psf)[0]:.1f} s")
-    if not model:
-        model = folder / "scope.model"
+
+def repeated(folder, count, side):
+    """`wide`, cut or tiled to that size."""
+    frames = np.tile(tifffile.imread(folder / "wide.tif")[:count], (1, -(-side // 256), -(-side // 256)))
+    with tifffile.TiffWriter(folder / "long.tif", bigtiff=True) as movie:
+        for index in range(count):
+            movie.write(frames[index % len(frames), :side, :side], contiguous=True)
+    return folder / "long.tif"
+
+
+def localize(folder, count, side, *variants):
+    movie, rates = repeated(folder, count, side), []
+    for options in variants:
+        seconds, peak = oriencode("localize", movie, "--model", folder / "wide.model", *options, "-o", folder / "a.csv")
+        rates.append(count / seconds)
         print(
-            f"train 600 steps: {oriencode('train', wide, '--psf', psf, *camera, '--steps', 600, '-o', model)[0]:.0f} s"
+            f"localize {count:,} frames of {side} px {' '.join(options)}: {seconds:.1f} s, {rates[-1]:.1f} frames/s, "
+            f"{rates[-1] * side**2 / 1e6:.2f} Mpx/s, {peak:.0f} MB",
+            flush=True,
         )
-    print("yardstick:", bench("yardstick.py").strip())
+    return rates
 
-    frames = tifffile.imread(wide)
-    for count, side in (3000, 256), (300, 256), (10_000, 64), (24, 2048):
-        tiled = np.tile(frames[:count], (1, -(-side // 256), -(-side // 256)))[:, :side, :side]
-        with tifffile.TiffWriter(folder / "long.tif", bigtiff=True) as movie:
-            for index in range(count):
-                movie.write(tiled[index % len(tiled)], contiguous=True)
-        for options in ["--no-wif"], []:
-            seconds, peak = oriencode(
-                "localize", folder / "long.tif", "--model", model, *options, "-o", folder / "a.csv"
-            )
-            print(f"localize {count} frames of {side} px {options}: {count / seconds:.1f} frames/s, {peak:.0f} MB")
+
+def headline(folder, peer):
+    yardstick = float(bench("yardstick.py", "cuda" if CUDA else "cpu").split()[0])
+    plain, scored = (rate / yardstick for rate in localize(folder, 3000 * LONGER, 256, ["--no-wif"], []))
+    print(f"yardstick: {yardstick} frames/s. Ours is {plain:.1f} times that, and {scored:.1f} with WIF.")
+    if peer:
+        calibrating, fitting = smappy(peer, folder, folder / "long.tif", folder / "a.csv")
+        print(f"SMAPpy, start-up aside: {calibrating:.1f} s to calibrate, {3000 * LONGER / fitting:.1f} frames/s")
+    localize(folder, 300 * LONGER, 256, ["--no-wif"], *[[]] * (not CUDA))
+
+
+def sizes(folder, _):
+    for count, side in (12_000, 64), (250, 512), (72, 2048):
+        localize(folder, count * LONGER, side, ["--no-wif"] * (side < 2048 or CUDA))
+
+
+def main():
+    parts = {"steps": time_steps, "headline": headline, "sizes": sizes}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("parts", nargs="*", default=[*parts], help=", ".join(parts))
+    parser.add_argument("--peer-python", type=Path, help="of an environment with smappy-smlm")
+    parser.add_argument("--folder", type=Path, help="keep the movies and the model here, for another run")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as temporary:
+        folder, os.environ["ORIENCODE_CONFIG"] = arguments.folder or Path(temporary), temporary
+        if not (folder / "wide.model").exists():
+            bench("make.py", folder, "wide", *["haze-1.5", "cell"] * ("steps" in arguments.parts), "--seed", 7)
+            beads = "--beads", folder / "beads.tif", "--z-step", 10, "--camera", folder / "camera.toml"
+            outputs = "--save-model", folder / "wide.model", "-o", folder / "a.csv"
+            oriencode("run", folder / "wide.tif", *beads, "--steps", 100, "--no-wif", *outputs)
+        for part in arguments.parts:
+            parts[part](folder, arguments.peer_python)
+
+
+if __name__ == "__main__":
+    main()

@@ -4,7 +4,6 @@ SMAPpy's table is scored too if `pip install smappy-smlm` has been run for the -
 """
 
 import argparse
-import subprocess
 import tempfile
 import time
 from pathlib import Path
@@ -12,23 +11,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import tifffile
-from harness import bench, oriencode, score
+from harness import bench, oriencode, score, smappy
 
 from napari_oriencode import api
 
 NAMES = {"x": "x [nm]", "y": "y [nm]", "z": "z [nm]", "photons": "intensity [photon]"}
-SMAPPY = """
-import sys, pandas, smappy, tifffile
-from smappy.calibrate import CalibrationSettings, calibrate
-folder = sys.argv[1]
-calibrate([folder + "/beads.tif"], CalibrationSettings(dz_nm=10)).save(folder + "/smappy.h5")
-camera = {"conversion": 45 / 0.9, "offset": 100, "pixelsize_um": 0.1, "emgain": 300, "em_on": True}
-movie = tifffile.imread(folder + "/haze-0.5.tif")
-fit = smappy.fit(movie, camera=camera, calibration=folder + "/smappy.h5", roisize=9, sigma=1.2, cutoff=0.7).columns
-columns = {"frame": fit["frame"] + 1, "x [nm]": fit["x_nm"] + 50, "y [nm]": fit["y_nm"] + 50, "z [nm]": fit["z_nm"]}
-table = pandas.DataFrame(columns | {"intensity [photon]": fit["photons"]}).dropna()
-table[table["z [nm]"].abs() <= 550].to_csv(folder + "/table.csv", index=False)
-"""
 
 
 def jittered_truth(path, moved_share):
@@ -60,7 +47,7 @@ with tempfile.TemporaryDirectory() as name:
     oriencode("wif", movie, table, "--psf", psf, "--camera", camera, "-o", folder / "scored.csv")
     report("the truth, a fifth of it moved")
     if arguments.peer_python:
-        subprocess.run([arguments.peer_python, "-c", SMAPPY, folder], check=True)
+        smappy(arguments.peer_python, folder, movie, table)
         oriencode("wif", movie, table, "--psf", psf, "--camera", camera, "-o", folder / "scored.csv")
         report("SMAPpy")
     api.localize_to_file(movie, arguments.model or api.train(movie, psf, camera), folder / "scored.csv")

@@ -6,6 +6,7 @@ FOLDER is one that `accuracy.py --folder` has filled, with `cell`, `haze-1.5` an
 """
 
 import dataclasses
+import multiprocessing
 import os
 import resource
 import sys
@@ -13,15 +14,14 @@ import tempfile
 import time
 from pathlib import Path
 
-import napari
 import numpy as np
 import pandas as pd
-from harness import BENCH, oriencode
+from harness import BENCH, open_dock, oriencode, tiled, wait_for
 from qtpy.QtCore import QTimer
-from qtpy.QtWidgets import QApplication
+from qtpy.QtWidgets import QFileDialog
 
 from napari_oriencode import api
-from napari_oriencode.gui import display
+from napari_oriencode.gui import display, layers, picture
 
 sys.path.insert(0, str(BENCH))
 import make
@@ -31,22 +31,9 @@ FOLDER, XYZ = Path(sys.argv[1]), ["x [nm]", "y [nm]", "z [nm]"]
 os.environ["ORIENCODE_CONFIG"] = tempfile.mkdtemp()
 
 
-def tiled(table, rows):
-    """The table side by side with itself, in order of frame."""
-    copies = -(-rows // len(table))
-    across, copy = int(np.ceil(copies**0.5)), np.tile(np.arange(copies, dtype=np.int16), len(table))[:rows]
-    columns = {
-        name: np.repeat(values.to_numpy(np.float32 if values.dtype == float else None), copies)[:rows]
-        for name, values in table.items()
-    }
-    columns["x [nm]"] += copy % across * np.float32(12_870)
-    columns["y [nm]"] += copy // across * np.float32(9_730)
-    return pd.DataFrame(columns, copy=False)
-
-
 def drift():
     truth = pd.read_csv(FOLDER / "cell.truth.csv").groupby("frame")[["drift_x", "drift_y", "drift_z"]].first()
-    api.export(tiled(api.read_table(FOLDER / "cell.csv"), 10**6), FOLDER / "million.csv")
+    write_tiled("million.csv", 10**6)
     for name in "cell.csv", "million.csv":
         seconds, _ = oriencode("drift", FOLDER / name, "-o", FOLDER / "corrected.csv", "--trace", FOLDER / "trace.csv")
         trace = pd.read_csv(FOLDER / "trace.csv", index_col="frame")
@@ -68,19 +55,23 @@ def nena():
         print(f"{name}, six blinks each: true RMS error {true_nm:.1f} nm an axis. {api.quality(table)}")
 
 
+def write_tiled(name, rows):
+    api.export(tiled(api.read_table(FOLDER / "cell.csv"), rows), FOLDER / name)
+
+
 def window():
-    viewer = napari.Viewer()
-    _, dock = viewer.window.add_plugin_dock_widget("napari-oriencode", "3D localization")
-    viewer.window.resize(1366, 728)
-    # Software OpenGL would take longer to draw than all that is timed.
-    viewer.window._qt_viewer.canvas.native.setUpdatesEnabled(False)
+    if not (FOLDER / "ten-million.csv").exists():
+        # In another process, whose memory does not count.
+        (
+            writer := multiprocessing.get_context("fork").Process(target=write_tiled, args=("ten-million.csv", 10**7))
+        ).start()
+        writer.join()
+    viewer, dock = open_dock()
 
     def timed(what, action):
         start = time.perf_counter()
         action()
-        while dock.jobs.busy or dock.display.picture.busy:
-            QApplication.processEvents()
-            time.sleep(0.002)
+        wait_for(dock)
         print(f"{what}: {time.perf_counter() - start:.3f} s")
 
     def stall(button):
@@ -98,13 +89,16 @@ def window():
     for button in "Calibrate", "Train", "Localize":
         stall(button)
 
-    rows = tiled(api.read_table(FOLDER / "cell.csv"), 10**7)
-    timed("show 10 million rows", lambda: dock.table.adopt(rows, "the benchmark"))
+    QFileDialog.getOpenFileName = lambda *_: (str(FOLDER / "ten-million.csv"), "")
+    stall("Open table…")
+    print(f"peak memory so far: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MB")
     for mode, least in (display.POINTS, 0.0), (display.IMAGE, 0.3):
         timed(f"{mode}: show", lambda mode=mode: dock.display.mode.setCurrentText(mode))
         for title in "WIF confidence", "z (nm)":
             timed(f"{mode}: recolour", lambda title=title: dock.display.colouring.setCurrentText(title))
         timed(f"{mode}: filter", lambda least=least: dock.result.filter({"wif": (least, 1), "z [nm]": (-400, 400)}))
+    image = layers.find(viewer, picture.IMAGE)
+    print(f"the image has {image.data.shape[:2]} pixels, and spans {np.ptp(image.extent.world, axis=0).round()} nm")
     viewer.scene.camera.zoom *= 5
     timed("zoom", dock.display._draw_image)
     dock.display.mode.setCurrentText(display.MOVIE)

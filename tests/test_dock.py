@@ -69,7 +69,7 @@ def test_points_are_coloured_by_the_chosen_column(viewer, dock, localized):
 
 def test_an_outlier_leaves_the_colour_bar_readable(viewer, localized):
     localized.loc[0, "uncertainty_xy [nm]"] = 1e6
-    points_layer.show_points(viewer, localized, "Lateral uncertainty (nm)")
+    points_layer.show_points(viewer, localized, None, "Lateral uncertainty (nm)", refit=True)
     assert viewer.layers[points_layer.POINTS].face_contrast_limits[1] <= 200
 
 

@@ -189,3 +189,10 @@ def test_a_2d_psf_gives_a_table_without_z(tmp_path):
     assert table["sigma [nm]"][0] == pytest.approx(131, abs=5)
     bright = truth[truth.photons > 2000].assign(**{"z [nm]": 0})
     assert len(optics.matched(table.assign(**{"z [nm]": 0}), bright)[0]) > 0.8 * len(bright)
+
+
+def test_our_own_table_comes_back_in_single_precision_and_is_written_as_it_was(tmp_path, lab, model):
+    api.localize_to_file(lab.movie, model, tmp_path / "a.csv", check=False)
+    assert {*map(str, api.read_table(tmp_path / "a.csv").dtypes)} == {"int64", "float32"}
+    api.convert(tmp_path / "a.csv", tmp_path / "b.csv")
+    assert (tmp_path / "b.csv").read_bytes() == (tmp_path / "a.csv").read_bytes()

@@ -136,3 +136,12 @@ def test_other_columns_are_kept_and_text_stays_text(tmp_path):
     assert written[["frame", "chi2", "label"]].to_numpy().tolist() == [[1, 0.000012, "'=1+1"], [2, 7, "mito"]]
     with pytest.raises(InputError, match="is an input"):
         api.convert(tmp_path / "a.csv", tmp_path / "a.csv")
+
+
+def test_a_long_table_is_read_in_blocks_and_a_late_word_makes_a_column_text(tmp_path, monkeypatch):
+    monkeypatch.setattr("napari_oriencode.io.tables.spreadsheet._BLOCK_BYTES", 1000)
+    lines = [f"{index + 1};{index},5;7,25;{index};{index}" for index in range(900)]
+    (tmp_path / "a.csv").write_text("\n".join(["frame;x [nm];y [nm];cell;note", *lines, ";;;;", "901;1;2;3;end"]))
+    table = api.read_table(tmp_path / "a.csv")
+    assert table["x [nm]"].tolist() == [*np.arange(900) + 0.5, 1]
+    assert (table["cell"].sum(), table["note"].iloc[[5, -1]].tolist()) == (sum(range(900)) + 3, ["5", "end"])

@@ -1,5 +1,8 @@
 """The dock beyond its first steps: the guided path, watching, exploring, analysis and export."""
 
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from threading import Event
 
 import numpy as np
@@ -278,3 +281,35 @@ def test_a_queue_of_movies_asks_before_it_replaces_tables(qtbot, dock, press, la
         dock.buttons["Queue…"].click()
         qtbot.waitUntil(lambda: not dock.jobs.busy, timeout=60_000)
         assert ((tmp_path / "a.csv").read_text() != "earlier") == (tmp_path / "b.csv").exists() == written
+
+
+def test_napari_may_read_the_layer_under_the_mouse_while_the_rings_change(viewer):
+    rings, done = np.random.default_rng(0).uniform(0, 900, (300, 2)), Event()
+    layer = layers.put_rings(viewer, "rings", rings, size=450)
+
+    def hover():
+        while not done.is_set():
+            layer.get_status((450, 450), world=True)
+
+    with ThreadPoolExecutor() as pool:
+        hovering = pool.submit(hover)
+        for count in [3, 300] * 15:
+            layers.put_rings(viewer, "rings", rings[:count], size=450)
+        done.set()
+    assert hovering.exception() is None
+
+
+def test_another_movie_takes_the_place_of_the_first(tmp_path, viewer, dock, lab):
+    dock.data.movie.choose(lab.movie)
+    (layer,) = viewer.layers
+    viewer.dims.set_point(0, 100)
+    tifffile.imwrite(tmp_path / "b.tif", other := np.arange(6 * 20 * 30, dtype="u2").reshape(6, 20, 30) + 9000)
+    dock.data.movie.choose(tmp_path / "b.tif")
+    assert [*viewer.layers] == [layer]
+    assert (layer.name, viewer.dims.nsteps[0], layer.contrast_limits) == ("b.tif", 6, [other[3].min(), other[3].max()])
+    np.testing.assert_array_equal(layer.data[5, 0], other[5])
+
+
+def test_the_dock_opens_without_waiting_for_torch():
+    check = "import sys, napari_oriencode.gui.dock; print('torch' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", check], text=True).strip() == "False"

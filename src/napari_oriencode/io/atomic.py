@@ -1,5 +1,6 @@
 """Writing so that a file is either whole or not there."""
 
+import errno
 import glob
 import os
 import secrets
@@ -8,6 +9,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from napari_oriencode.errors import InputError
+
+_NO_ROOM = errno.ENOSPC, errno.EFBIG, errno.EDQUOT
+_FREE_IT = "Choose another folder, or close any program that has the file open"
 
 
 def _temporary(path: Path) -> Path:
@@ -25,12 +29,24 @@ def replacing(path: Path) -> Iterator[Path]:
             left.unlink()
     temporary = _temporary(path)
     try:
-        yield temporary
-        with temporary.open("r+b") as file:
-            os.fsync(file.fileno())
-        temporary.replace(path)
+        try:
+            yield temporary
+        except OSError as error:
+            if error.errno in _NO_ROOM:
+                raise _refusal(path, error, "Make room on its disk") from error
+            raise
+        try:
+            with temporary.open("r+b") as file:
+                os.fsync(file.fileno())
+            temporary.replace(path)
+        except OSError as error:
+            raise _refusal(path, error, _FREE_IT) from error
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def _refusal(path: Path, error: OSError, remedy: str) -> InputError:
+    return InputError(f"{path} cannot be written: {os.strerror(error.errno or errno.EIO)}. {remedy}.")
 
 
 def check_output(path: Path) -> None:
@@ -42,6 +58,9 @@ def check_output(path: Path) -> None:
     probe = _temporary(path)
     try:
         probe.touch()
+        probe.unlink()
+        # Windows will not replace a file that a spreadsheet has open.
+        if path.exists():
+            path.open("r+b").close()
     except OSError as error:
-        raise InputError(f"{path} cannot be written: {error.strerror}. Choose another folder.") from error
-    probe.unlink()
+        raise _refusal(path, error, _FREE_IT) from error

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from napari_oriencode.errors import InputError, explain
 from napari_oriencode.io.atomic import replacing
+from napari_oriencode.io.limits import check_size
 from napari_oriencode.settings import Settings
 
 _S = TypeVar("_S", bound=Settings)
@@ -16,7 +17,7 @@ _S = TypeVar("_S", bound=Settings)
 
 def read_settings(path: Path, kind: type[_S], what: str) -> _S:
     try:
-        return kind(**tomllib.loads(path.read_text(encoding="utf-8-sig")))
+        return kind(**tomllib.loads(check_size(path, "settings file").read_text(encoding="utf-8-sig")))
     except ValidationError as error:
         raise InputError(f"In {path}, {explain(error)}") from error
     except ValueError as error:

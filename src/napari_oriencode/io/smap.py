@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 
 from napari_oriencode.errors import InputError
+from napari_oriencode.io.limits import check_dataset, check_size
 from napari_oriencode.psf.spline import PSF, through_planes
 
 _NEEDED = ("cspline", "coeff", "dz", "z0", "EMon")
@@ -19,7 +20,7 @@ def _from_hdf5(node: h5py.Group | h5py.Dataset) -> Any:
     """MATLAB 7.3 as `loadmat` gives older files, but only the fields that we need."""
     if isinstance(node, h5py.Group):
         return {name: _from_hdf5(node[name]) for name in (*_NEEDED, "SXY") if name in node}
-    values = node[()]
+    values = check_dataset(node, "calibration")[()]
     return [_from_hdf5(node.file[cell]) for cell in values.flat] if values.dtype == object else values.T.squeeze()
 
 
@@ -44,7 +45,7 @@ def read_smap(path: Path, pixel_size_nm: float) -> PSF:
     if not path.is_file():
         raise InputError(f"There is no file at {path}.")
     try:
-        if h5py.is_hdf5(path):
+        if h5py.is_hdf5(check_size(path, "calibration")):
             with h5py.File(path) as file:
                 content = _from_hdf5(file)
         else:

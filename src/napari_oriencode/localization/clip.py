@@ -15,9 +15,11 @@ from napari_oriencode.network.channels import BACKGROUND, as_image
 from napari_oriencode.network.detection import Detections, detect
 from napari_oriencode.network.timeline import Timeline
 from napari_oriencode.progress import Job, Progress
+from napari_oriencode.psf.render import cut_out
 
 STAGE = "Localizing"
 _READ_PIXELS = 2**22
+_MOST_SATURATED, _SATURATED_WITHIN_PX = 4, 3
 
 
 class Clip(NamedTuple):
@@ -65,4 +67,14 @@ def search(clip: Clip, model: Model, pixels: int, background: Tensor | None = No
             background[at : at + len(raw)] = model.scales.light(as_image(raw[..., BACKGROUND], shape))
         at += len(raw)
         yield Progress(STAGE, at / len(clip.counts))
-    return Detections.joined(parts)
+    return clear_of_saturation(Detections.joined(parts), clip.counts[clip.answered(model).start :])
+
+
+def clear_of_saturation(found: Detections, counts: NDArray[Any]) -> Detections:
+    """The network has never seen a plateau at the camera's ceiling, and would make up molecules on one."""
+    ceiling = (peaks := counts.max((1, 2))).max()
+    if np.count_nonzero(counts[peaks == ceiling] == ceiling) <= _MOST_SATURATED:
+        return found
+    saturated = torch.as_tensor(counts == ceiling, device=found.frame.device)
+    near = cut_out(saturated, found.frame, found.pixel, _SATURATED_WITHIN_PX, outside=False)
+    return found.only(near.sum((1, 2)) <= _MOST_SATURATED)

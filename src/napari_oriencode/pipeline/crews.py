@@ -31,7 +31,7 @@ class Crew(NamedTuple):
 @contextmanager
 def local_crew(device: str) -> Iterator[Crew]:
     devices, workshop, ended = choose_devices(device), Workshop(), Event()
-    threads = THREADS_PER_GPU * len(devices) if devices[0].type == "cuda" else 1
+    threads = len(devices) * (THREADS_PER_GPU if devices[0].type == "cuda" else 1)
 
     def work(order: Order, frames: range, report: Callable[[Progress], object]) -> pd.DataFrame:
         def watch(progress: Progress) -> None:

@@ -136,12 +136,16 @@ def localize_to_file(
 
     If the same job was interrupted, it goes on from where that stopped.
     """
-    sources, outputs = paths(movies), [Path(output)]
+    sources, folder = paths(movies), Path(output)
+    several = len(sources) > 1 or folder.is_dir()
+    outputs = outputs_in(folder, sources) if several else [folder]
+    # A folder is made only once the movies have passed their checks.
+    unmade = [path for path in (folder, *folder.parents) if not path.exists()] * several
+    check_outputs(unmade[-1:] or [file for path in outputs for file in files_written(path)], [*sources, model, camera])
     with cluster_crew(scheduler) if scheduler else local_crew(device) as crew:
         tasks = yield from _prepare(sources, model, camera, selection, wif, check, device, scheduler)
-        if len(sources) > 1 or Path(output).is_dir():
-            outputs = outputs_in(Path(output), sources)
-        check_outputs([file for path in outputs for file in files_written(path)], [*sources, model, camera])
+        if unmade:
+            folder.mkdir(parents=True, exist_ok=True)
         journals = [Journal(path, task.key) for path, task in zip(outputs, tasks, strict=True)]
         for index, journal in enumerate(journals):
             tasks[index] = yield from tasks[index].resumed(journal)
@@ -205,5 +209,4 @@ def outputs_in(folder: Path, movies: list[Path]) -> list[Path]:
         raise InputError(f"{folder} is a file. For several movies the output is a folder.")
     outputs = [folder / f"{movie.resolve().name if movie.is_dir() else movie.stem}.csv" for movie in movies]
     check_distinct(outputs)
-    folder.mkdir(parents=True, exist_ok=True)
     return outputs

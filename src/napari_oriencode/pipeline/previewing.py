@@ -13,7 +13,7 @@ from napari_oriencode.device import Room, choose_device
 from napari_oriencode.io.movies.movie import Movie
 from napari_oriencode.io.movies.selection import EVERYTHING, Selection
 from napari_oriencode.localization.bursts import pooled
-from napari_oriencode.localization.clip import outputs, read_clip
+from napari_oriencode.localization.clip import clear_of_saturation, outputs, read_clip
 from napari_oriencode.localization.model import Model
 from napari_oriencode.localization.tabulate import Tabulator
 from napari_oriencode.network import channels
@@ -68,7 +68,10 @@ def preview(
         parts.append(part.cpu())
         yield Progress(STAGE, 0.5)
     raw = torch.cat(parts)
-    found = pooled(detect(raw, model.network.thresholds, model.scales, shape), (len(raw), *shape))
+    found = clear_of_saturation(
+        detect(raw, model.network.thresholds, model.scales, shape), clip.counts[at - clip.first - own :]
+    )
+    found = pooled(found, (len(raw), *shape))
     found = found._replace(frame=found.frame - own).only(found.frame == own)
     views = channels.in_units(raw[own : own + 1], model.scales, shape)
     light, (pixel, spots) = (

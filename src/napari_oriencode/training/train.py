@@ -41,7 +41,7 @@ STAGE = "Training"
 _FIRST_DENSITY_PER_UM2, _LAST_DENSITY_PER_UM2 = 0.8, 0.15
 # By then the network knows this PSF. It surveys the movie again, and becomes the adversary's teacher.
 _SETTLED_SHARE, _SETTLED_STEPS = 0.25, 200
-_REPLAYED = 128
+_REPLAYED, _CLEARLY = 128, 3
 
 
 class Recipe(NamedTuple):
@@ -74,6 +74,9 @@ def train(
     counts, impression, mirror = yield from look_at(movie, psf, camera, depth)
     if impression is None:
         raise InputError(NO_MOLECULES)
+    light = camera.to_photons(counts[0], device).median()
+    if light < -_CLEARLY * camera.variance(0 * light).sqrt():
+        raise InputError("The movie's counts lie below the camera's baseline. Check that, and that the frames are raw.")
     if mirror:
         psf = psf.mirrored(mirror)
         note = f"The movie is the mirror image of the beads along {mirror}; the PSF is reversed to match."

@@ -15,6 +15,8 @@ from napari_oriencode.io.movies.planes import UNREADABLE, Planes, blaming
 from napari_oriencode.io.movies.selection import CHOICES, EVERYTHING, Selection
 from napari_oriencode.io.movies.series import open_planes
 
+_MOST_COUNTS = np.float32(2**32)
+
 
 class Movie:
     """Raw counts of `shape` (frames, rows, columns). Slicing it reads those frames, in any thread.
@@ -72,8 +74,10 @@ class Movie:
         with self._lock, blaming(self.path):
             for place, index in enumerate(indices):
                 counts[place] = frame = self._planes.read(self._numbers[index])[self._area]
-                if frame.dtype.kind == "f" and not np.isfinite(frame).all():
-                    raise InputError(f"Frame {index + 1} of {self.path} has pixels that are not numbers.")
+                if frame.dtype.kind == "f" and not (abs(frame) < _MOST_COUNTS).all():
+                    raise InputError(
+                        f"Frame {index + 1} of {self.path} has pixels that are not numbers, or too large to be counts."
+                    )
         return counts
 
     def close(self) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 import h5py
 import pandas as pd
 
+from napari_oriencode.io.limits import check_dataset
 from napari_oriencode.io.tables.dialects import DECODE, Dialect
 
 
@@ -13,6 +14,7 @@ def read_decode(file: h5py.File) -> tuple[pd.DataFrame, Dialect, dict[str, Any]]
     for name, values in file["data"].items():
         if values.shape is None or name == "id":
             continue
+        check_dataset(values, "table")
         if name.startswith("xyz"):
             columns |= {axis + name[3:]: along for axis, along in zip("xyz", values[:].T, strict=True)}
         else:

@@ -9,6 +9,7 @@ import yaml
 
 from napari_oriencode import table as t
 from napari_oriencode.errors import InputError
+from napari_oriencode.io.limits import check_size
 from napari_oriencode.io.tables import dialects
 from napari_oriencode.io.tables.decode import read_decode
 from napari_oriencode.io.tables.normalise import normalised
@@ -17,6 +18,7 @@ from napari_oriencode.io.tables.text import read_text, record_path, writing_csv
 from napari_oriencode.progress import Job, Progress
 from napari_oriencode.table import Format
 
+_DAMAGED = LookupError, ValueError, TypeError, AttributeError, OSError, RuntimeError, csv.Error, yaml.YAMLError
 _ROWS_AT_ONCE = 200_000
 # Picasso only measures lengths in it, so any pixel size leaves them right.
 _NOMINAL_PIXEL_NM = 100.0
@@ -28,7 +30,7 @@ def read_table(path: str | Path, pixel_size_nm: float | None = None) -> pd.DataF
     if not path.is_file():
         raise InputError(f"There is no table at {path}.")
     try:
-        if h5py.is_hdf5(path):
+        if h5py.is_hdf5(check_size(path, "table")):
             with h5py.File(path) as file:
                 rows, dialect, record = read_picasso(file, path) if "locs" in file else read_decode(file)
         else:
@@ -38,7 +40,7 @@ def read_table(path: str | Path, pixel_size_nm: float | None = None) -> pd.DataF
         table = normalised(path, rows, dialect, pixel_nm)
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text. If it is a table, save it as 'CSV UTF-8'.") from error
-    except (KeyError, ValueError, TypeError, AttributeError, OSError, csv.Error, yaml.YAMLError) as error:
+    except _DAMAGED as error:
         raise InputError(f"{path} is not a table of localizations, or it or its companion is damaged.") from error
     if pixel_nm and pixel_nm[0] == pixel_nm[1]:
         record["camera"] = record.get("camera", {}) | {"pixel_size_nm": pixel_nm[0]}

@@ -14,6 +14,7 @@ import yaml
 from napari_oriencode import table as t
 from napari_oriencode.errors import InputError
 from napari_oriencode.io.atomic import replacing
+from napari_oriencode.io.limits import check_dataset, check_size
 from napari_oriencode.io.tables.dialects import PICASSO, PICASSO_NAMES, Dialect
 
 _IN_PIXELS = ("x", "y", "sx", "sy", "lpx", "lpy")
@@ -37,11 +38,11 @@ def yaml_path(path: Path) -> Path:
 
 def read_picasso(file: h5py.File, path: Path) -> tuple[pd.DataFrame, Dialect, dict[str, Any]]:
     if yaml_path(path).is_file():
-        documents = list(yaml.load_all(yaml_path(path).read_text(encoding="utf-8"), _Loader))
+        documents = list(yaml.load_all(check_size(yaml_path(path), "description").read_text(encoding="utf-8"), _Loader))
     else:
-        documents = json.loads(file["metadata"][()]) if "metadata" in file else []
+        documents = json.loads(check_dataset(file["metadata"], "description")[()]) if "metadata" in file else []
     facts = {key: value for document in documents if isinstance(document, dict) for key, value in document.items()}
-    rows = pd.DataFrame(file["locs"][:])
+    rows = pd.DataFrame(check_dataset(file["locs"], "table")[:])
     for (axis, beyond), moved in zip(_BEYOND.items(), facts.get(_MOVED, (0, 0)), strict=True):
         rows[axis] = rows[axis].astype(float) + (rows.pop(beyond) if beyond in rows else 0) - moved
     if len(rows) and {"lpx", "lpy"} <= set(rows) and not rows[["lpx", "lpy"]].to_numpy().any():

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from napari_oriencode.errors import InputError
+from napari_oriencode.io.limits import MOST_COLUMNS
 
 _HEAD_BYTES, _BLOCK_BYTES = 2**20, 2**22
 _SEPARATORS = ",;\t|"
@@ -95,6 +96,8 @@ def _blocks(path: Path, header: Header) -> Iterator[list[pyarrow.Array]]:
         widths = [len(row) for row in rows if "".join(row).strip()]
         if not widths:
             return
+        if (widest := max(widths[0], len(header.names))) > MOST_COLUMNS:
+            raise InputError(f"{path} has {widest:,} columns, and the limit is {MOST_COLUMNS}.")
         file.seek(header.offset)
         source: io.IOBase = file
         if widths[0] == 1:  # The rows, too, were quoted whole.

@@ -15,6 +15,7 @@ import pyarrow.csv
 
 from napari_oriencode import table as t
 from napari_oriencode.io.atomic import replacing
+from napari_oriencode.io.limits import check_size
 from napari_oriencode.io.tables import dialects, spreadsheet
 from napari_oriencode.io.tables.dialects import Dialect
 from napari_oriencode.io.tables.normalise import our_name
@@ -33,7 +34,8 @@ def read_text(path: Path) -> tuple[pd.DataFrame, Dialect, dict[str, Any]]:
     """The columns as the file names them, its dialect, and what else is known of it."""
     header = _rapidstorm_header(path) or spreadsheet.find_header(path, dialects.names_positions)
     dialect = dialects.recognise(header.names)
-    record = json.loads(record_path(path).read_text(encoding="utf-8")) if record_path(path).is_file() else {}
+    beside = record_path(path)
+    record = json.loads(check_size(beside, "description").read_text(encoding="utf-8")) if beside.is_file() else {}
     known = {index: ours for index, name in enumerate(header.names) if (ours := our_name(name, dialect))}
     single = {index for index, ours in known.items() if "model" in record and ours not in (t.ID, t.FRAME)}
     rows = spreadsheet.read_rows(path, header, set(known), single)

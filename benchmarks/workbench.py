@@ -16,6 +16,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import psutil
 from harness import BENCH, open_dock, oriencode, tiled, wait_for
 from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QFileDialog
@@ -80,18 +81,25 @@ def window():
         timer.start(5)
         timed(button, dock.buttons[button].click)
         print(f"    longest stall {np.diff(ticks).max(initial=0):.3f} s. {dock.jobs.status.text()}")
+        now, peak = (
+            psutil.Process().memory_info().rss / 2**20,
+            resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
+        )
+        print(f"    memory {now:.0f} MB, and {peak:.0f} at its peak so far")
 
     dock.data.movie.choose(FOLDER / "cell.tif")
     dock.data.fill(api.load_camera(FOLDER / "camera.toml"))
     dock.psf.beads.choose(FOLDER / "beads.tif")
-    dock.psf.settings.fields["z_step_nm"].value, dock.network.settings.fields["steps"].value = "10", "200"
+    dock.psf.settings.fields["z_step_nm"].value, dock.network.settings.fields["steps"].value = "10", "100"
     dock.data.part.fill(api.Selection(frames="1-1500"))
+    dock.data.show_movie()
+    dock.controls.refresh()
+    print(dock.forecast.text())
     for button in "Calibrate", "Train", "Localize":
         stall(button)
 
     QFileDialog.getOpenFileName = lambda *_: (str(FOLDER / "ten-million.csv"), "")
     stall("Open table…")
-    print(f"peak memory so far: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MB")
     for mode, least in (display.POINTS, 0.0), (display.IMAGE, 0.3):
         timed(f"{mode}: show", lambda mode=mode: dock.display.mode.setCurrentText(mode))
         for title in "WIF confidence", "z (nm)":
@@ -104,11 +112,9 @@ def window():
     dock.display.mode.setCurrentText(display.MOVIE)
     for frame in 100, 1200:
         timed("frame step", lambda frame=frame: viewer.dims.set_point(0, frame))
-    print(f"peak memory so far: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MB")
     dock.display.mode.setCurrentText(display.IMAGE)
     for button in "Correct drift", "FRC and NeNA", "Merge":
         stall(button)
-    print(f"peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MB")
     viewer.close()
 
 

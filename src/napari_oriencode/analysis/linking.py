@@ -64,5 +64,7 @@ def bursts_of(count: int, earlier: Indices, later: Indices) -> Indices:
     return np.asarray(connected_components(graph, directed=False)[1], np.intp)
 
 
-def means(group: Indices, values: NDArray[np.number], weights: Array) -> Array:
-    return np.asarray(np.bincount(group, values * weights) / np.bincount(group, weights), float)
+def means(group: Indices, values: NDArray[np.number], weights: NDArray[np.floating]) -> Array:
+    return np.asarray(
+        np.bincount(group, np.multiply(values, weights, dtype=float)) / np.bincount(group, weights), float
+    )

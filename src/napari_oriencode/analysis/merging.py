@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from napari_oriencode import table as t
 from napari_oriencode.analysis.linking import Array, Indices, bursts_of, links, means, sigmas_nm
@@ -28,8 +29,9 @@ def merged(rows: pd.DataFrame, gap_frames: int = 0) -> Job[pd.DataFrame]:
     earlier, later = yield from links(rows, gap_frames)
     burst, shared = bursts_of(len(rows), earlier, later), correlation(rows, earlier, later)
     firsts = np.delete(np.arange(len(rows)), later)
-    lateral, axial = (sigmas_nm(rows, column) ** -2 for column in _SIGMAS[:2])
-    rows, columns = rows if t.DETECTIONS in rows else rows.assign(**{t.DETECTIONS: 1}), {}
+    del earlier, later
+    lateral, axial = (sigmas_nm(rows, column).astype(np.float32) ** -2 for column in _SIGMAS[:2])
+    rows, columns = rows if t.DETECTIONS in rows else rows.assign(**{t.DETECTIONS: np.int32(1)}), {}
     for done, name in enumerate(rows):
         yield Progress("Merging", done / rows.shape[1])
         if name not in _AVERAGED:
@@ -48,7 +50,7 @@ def merged(rows: pd.DataFrame, gap_frames: int = 0) -> Job[pd.DataFrame]:
     return result
 
 
-def _sigma_of_mean(burst: Indices, sigma: Array, weights: Array, correlation: float) -> Array:
+def _sigma_of_mean(burst: Indices, sigma: Array, weights: NDArray[np.floating], correlation: float) -> Array:
     """Only the part of the errors that the frames do not share averages away."""
     alone = np.bincount(burst, (sigma * weights) ** 2) / np.bincount(burst, weights) ** 2
     return np.sqrt((1 - correlation) * alone + correlation * means(burst, sigma, weights) ** 2)

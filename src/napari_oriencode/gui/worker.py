@@ -10,6 +10,7 @@ from qtpy.QtCore import Signal  # type: ignore[attr-defined]
 from qtpy.QtWidgets import QGridLayout, QProgressBar, QPushButton, QWidget
 
 from napari_oriencode.errors import explain
+from napari_oriencode.gui.memory import release_memory
 from napari_oriencode.gui.step import text_label
 from napari_oriencode.progress import WRITTEN, Countdown, Job, Progress
 
@@ -26,6 +27,7 @@ def _guarded(job: Job[Any]) -> Job[tuple[Any, Exception | None]]:
         return None, error
     finally:
         gc.unfreeze()
+        release_memory()
 
 
 class JobPanel(QWidget):

@@ -38,7 +38,7 @@ def normalised(path: Path, rows: pd.DataFrame, dialect: Dialect, pixel_nm: tuple
     for name in t.FRAME, t.X, t.Y, t.Z:
         if name not in columns and name != t.Z:
             raise InputError(f"{path} has no values for {name!r}.")
-        if name in columns and not (finite := np.isfinite(columns[name].to_numpy(float))).all():
+        if name in columns and not (finite := np.isfinite(columns[name].to_numpy())).all():
             raise InputError(f"In {path}, localization {finite.argmin() + 1} has no value for {name!r}.")
     if (columns[t.FRAME] % 1).any() or (columns[t.FRAME].abs() >= 2**32).any():
         raise InputError(f"The frames in {path} are not all whole numbers below 2^32.")
@@ -49,8 +49,10 @@ def normalised(path: Path, rows: pd.DataFrame, dialect: Dialect, pixel_nm: tuple
     if t.ID not in columns or not (columns[t.ID] % 1 == 0).all() or (columns[t.ID] < 0).all():
         columns[t.ID] = pd.Series(np.arange(1, len(rows) + 1), rows.index)
     columns[t.ID] = columns[t.ID].astype(np.int64)
-    for name, size in zip((t.X, t.Y), pixel_nm or (0, 0), strict=True):
-        columns[name] = columns[name] + dialect.origin_px * size
+    if pixel_nm and dialect.origin_px:
+        columns |= {
+            name: columns[name] + dialect.origin_px * size for name, size in zip((t.X, t.Y), pixel_nm, strict=True)
+        }
     if t.UNCERTAINTY_XY not in columns and {t.UNCERTAINTY_X, t.UNCERTAINTY_Y} <= columns.keys():
         columns[t.UNCERTAINTY_XY] = t.lateral(columns[t.UNCERTAINTY_X], columns[t.UNCERTAINTY_Y])
     order = [name for name in t.ORDER if name in columns] + [name for name in columns if name not in t.ORDER]

@@ -3,10 +3,10 @@
 import csv
 import io
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -62,29 +62,31 @@ def read_rows(path: Path, header: Header, numeric: set[int], single: set[int]) -
 
     The `single` ones are kept in single precision. Only a block of the text is ever in memory.
     """
-    mark, parts = None, [list[Any]() for _ in header.names]
+    kinds = {index: np.float32 if index in single else np.float64 for index in sorted(numeric)}
+    # These grow in place, where joining the blocks at the end would take twice the memory.
+    numbers, mark = {index: bytearray() for index in kinds}, ""
+    others = defaultdict[int, list[pyarrow.Array]](list)
     for cells in _blocks(path, header):
-        mark = mark or _decimal_mark(path, header, [cells[index] for index in sorted(numeric)])
-        del parts[len(cells) :]
+        mark = mark or _decimal_mark(path, header, [cells[index] for index in kinds])
         for index, column in enumerate(cells):
+            if index not in kinds:
+                others[index].append(column)
+                continue
             try:
-                numbers = _numbers(column, mark) if index in numeric else column
+                numbers[index] += _numbers(column, mark).astype(kinds[index]).data
             except pyarrow.ArrowInvalid as error:
                 shown = re.search("'.*'", str(error))
                 raise InputError(
                     f"In {path}, the column {header.names[index]!r} holds {shown[0] if shown else 'text'}, "
                     f"which is not a number written with '{mark}' as its decimal mark."
                 ) from error
-            parts[index].append(numbers.cast(pyarrow.float32()) if index in single else numbers)
-    columns = {}
-    for index, blocks in enumerate(parts):
-        column = pyarrow.chunked_array(blocks or [pyarrow.array([], pyarrow.string())])
-        with suppress(pyarrow.ArrowInvalid):
-            column = _numbers(column, mark or ".") if column.type == pyarrow.string() else column
-        columns[index] = column.to_pandas() if column.type == pyarrow.string() else column.to_numpy().copy()
-        blocks.clear()
-        pyarrow.default_memory_pool().release_unused()
-    return pd.DataFrame(columns, copy=False)
+    columns = {index: np.frombuffer(numbers[index], kind) for index, kind in kinds.items()}
+    for index, blocks in others.items():
+        try:
+            columns[index] = _numbers(pyarrow.chunked_array(blocks), mark)
+        except pyarrow.ArrowInvalid:
+            columns[index] = pyarrow.chunked_array(blocks).to_pandas()
+    return pd.DataFrame(dict(sorted(columns.items())), copy=False)
 
 
 def _blocks(path: Path, header: Header) -> Iterator[list[pyarrow.Array]]:
@@ -95,6 +97,7 @@ def _blocks(path: Path, header: Header) -> Iterator[list[pyarrow.Array]]:
         rows = csv.reader(sample.decode(errors="ignore").splitlines()[:20], delimiter=header.separator)
         widths = [len(row) for row in rows if "".join(row).strip()]
         if not widths:
+            yield [pyarrow.array([], pyarrow.string()) for _ in header.names]
             return
         if (widest := max(widths[0], len(header.names))) > MOST_COLUMNS:
             raise InputError(f"{path} has {widest:,} columns, and the limit is {MOST_COLUMNS}.")
@@ -149,10 +152,10 @@ def _decimal_mark(path: Path, header: Header, columns: list[pyarrow.Array]) -> s
     )
 
 
-def _numbers(column: pyarrow.Array, mark: str) -> pyarrow.Array:
+def _numbers(column: pyarrow.Array, mark: str) -> np.ndarray:
     if mark == ".":
         try:
-            return pc.cast(column, pyarrow.float64())
+            return pc.cast(column, pyarrow.float64()).to_numpy()
         except pyarrow.ArrowInvalid:
             pass  # The slower way below also takes gaps and grouped thousands.
     between = f"([{_OTHER_MARK[mark]}]|{_SPACING})"
@@ -160,4 +163,4 @@ def _numbers(column: pyarrow.Array, mark: str) -> pyarrow.Array:
     is_grouped = pc.match_substring_regex(column, _grouped(between) + rf"([{mark}]\d*)?$")
     column = pc.if_else(is_grouped, pc.replace_substring_regex(column, between, ""), column)
     column = pc.if_else(pc.is_in(pc.utf8_lower(column), _NO_VALUE), "nan", column)
-    return pc.cast(pc.replace_substring(column, mark, "."), pyarrow.float64())
+    return pc.cast(pc.replace_substring(column, mark, "."), pyarrow.float64()).to_numpy()

@@ -53,8 +53,8 @@ def headline(folder, peer):
 
 
 def sizes(folder, _):
-    for count, side in (12_000, 64), (250, 512), (72, 2048):
-        localize(folder, count * LONGER, side, ["--no-wif"] * (side < 2048 or CUDA))
+    for count, side in (72, 2048), (200, 512), (8000, 64):
+        localize(folder, count * LONGER, side, [])
 
 
 def main():

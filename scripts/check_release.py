@@ -37,11 +37,11 @@ with tempfile.TemporaryDirectory(suffix=" Zürich 東京") as name:
     folder = Path(name)
     # The wheel is built from the sdist.
     subprocess.run([sys.executable, "-m", "build", "--outdir", folder, ROOT], check=True, stdout=subprocess.DEVNULL)
-    for qt, source in ("PyQt6", next(folder.glob("*.whl")).as_uri()), ("PySide6", f"git+{ROOT.as_uri()}"):
+    for qt, source in ("PyQt6", next(folder.glob("*.whl"))), ("PySide6", f"git+{ROOT.as_uri()}"):
         venv.create(folder / qt, with_pip=True)
         python = folder / qt / PYTHON.parent.name / PYTHON.name
         settings = {"cwd": folder, "check": True, "env": os.environ | {"ORIENCODE_CONFIG": name, "PYTHONPATH": ""}}
-        for wanted in [TESTED_TORCH], [f"napari-oriencode @ {source}", f"napari[{qt.lower()}]"]:
+        for wanted in [TESTED_TORCH], [source, f"napari[{qt.lower()}]"]:
             subprocess.run([python, "-m", "pip", "install", "--quiet", *wanted], **settings)
         subprocess.run(
             [python.with_stem("oriencode"), "demo", "--headless", "--steps", "10", "-o", qt + " démo"], **settings

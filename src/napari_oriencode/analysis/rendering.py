@@ -48,7 +48,7 @@ class Colouring(NamedTuple):
         """Outliers must not take the colours from the rest, and a bar labels only round numbers."""
         if column == t.WIF:
             return cls(column, "plasma", (-1, 1))
-        ticks = MaxNLocator(3, steps=[1, 2, 5, 10]).tick_values(*np.quantile(sample_of(rows, column), [0.01, 0.99]))
+        ticks = MaxNLocator(7, steps=[1, 2, 5, 10]).tick_values(*np.quantile(sample_of(rows, column), [0.01, 0.99]))
         return cls(column, "turbo" if column == t.Z else "viridis", (float(ticks[0]), float(ticks[-1])))
 
 

@@ -27,7 +27,8 @@ _PAGE = """<!doctype html>
 <style>
 body {{ font: 14px/1.4 system-ui, sans-serif; color: #222; max-width: 1000px; margin: 2em auto; }}
 .top {{ display: flex; gap: 1.5em; align-items: start; }} .top img {{ width: 52%; }} .plots img {{ width: 24.5%; }}
-th {{ text-align: left; vertical-align: top; padding-right: 1em; font-weight: 600; }} td {{ padding-bottom: .3em; }}
+th {{ text-align: left; vertical-align: top; padding-right: 1em; font-weight: 600; }}
+td {{ vertical-align: top; padding-bottom: .3em; }}
 .settings {{ font-size: 12px; color: #444; }}
 </style>
 <h1>{title}</h1>

@@ -2,7 +2,7 @@
 
 xvfb-run -a python scripts/check_release.py
 
-The git URL installs the last commit. It takes about ten minutes, and needs `pip install build`.
+The git URL installs the last commit. It takes about five minutes, and needs `pip install build`.
 """
 
 import os
@@ -38,8 +38,8 @@ with tempfile.TemporaryDirectory(suffix=" Zürich 東京") as name:
     # The wheel is built from the sdist.
     subprocess.run([sys.executable, "-m", "build", "--outdir", folder, ROOT], check=True, stdout=subprocess.DEVNULL)
     for qt, source in ("PyQt6", next(folder.glob("*.whl"))), ("PySide6", f"git+{ROOT.as_uri()}"):
-        venv.create(folder / qt, with_pip=True)
-        python = folder / qt / PYTHON.parent.name / PYTHON.name
+        venv.create(folder / f"with {qt}", with_pip=True)
+        python = folder / f"with {qt}" / PYTHON.parent.name / PYTHON.name
         settings = {"cwd": folder, "check": True, "env": os.environ | {"ORIENCODE_CONFIG": name, "PYTHONPATH": ""}}
         for wanted in [TESTED_TORCH], [source, f"napari[{qt.lower()}]"]:
             subprocess.run([python, "-m", "pip", "install", "--quiet", *wanted], **settings)

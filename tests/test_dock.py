@@ -1,5 +1,6 @@
 from importlib.resources import files
 from pathlib import Path
+from threading import Event
 
 import numpy as np
 import optics
@@ -128,7 +129,7 @@ def test_removing_the_dock_closes_its_job(qtbot, viewer, dock):
         try:
             while True:
                 yield Progress("Working")
-                qtbot.wait(0)
+                Event().wait(0.01)
         finally:
             closed.append(True)
 

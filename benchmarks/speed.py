@@ -35,7 +35,7 @@ def localize(folder, count, side, *variants):
         seconds, peak = oriencode("localize", movie, "--model", folder / "wide.model", *options, "-o", folder / "a.csv")
         rates.append(count / seconds)
         print(
-            f"localize {count:,} frames of {side} px {' '.join(options)}: {seconds:.1f} s, {rates[-1]:.1f} frames/s, "
+            f"localize {count:,} frames of {side} px {' '.join(options)}: {seconds:.1f} s, {rates[-1]:.4g} frames/s, "
             f"{rates[-1] * side**2 / 1e6:.2f} Mpx/s, {peak:.0f} MB",
             flush=True,
         )
@@ -49,11 +49,11 @@ def headline(folder, peer):
     if peer:
         calibrating, fitting = smappy(peer, folder, folder / "long.tif", folder / "a.csv")
         print(f"SMAPpy, start-up aside: {calibrating:.1f} s to calibrate, {3000 * LONGER / fitting:.1f} frames/s")
-    localize(folder, 300 * LONGER, 256, ["--no-wif"], *[[]] * (not CUDA))
+    localize(folder, 300 * LONGER, 256, ["--no-wif"], [])
 
 
 def sizes(folder, _):
-    for count, side in (72, 2048), (200, 512), (8000, 64):
+    for count, side in (72, 2048), (150, 512), (8000, 64):
         localize(folder, count * LONGER, side, [])
 
 

@@ -71,7 +71,7 @@ def test_the_camera_file():
 
 def test_every_command_and_option_that_is_named_exists(capsys, monkeypatch):
     monkeypatch.setenv("COLUMNS", "300")
-    for_users = "\n".join(text for path, text in PAGES.items() if path.stem not in ("performance", "architecture"))
+    for_users = "\n".join(text for path, text in PAGES.items() if path.stem != "performance").replace("--gres", "")
     for command in {*re.findall(r"(?:`|^    )oriencode ([a-z]+)", for_users, re.M)}:
         main([command, "--help"])
         said = capsys.readouterr().out

@@ -49,11 +49,12 @@ def test_an_output_depends_on_its_context_and_reach_and_no_further():
         assert (torch.cat([row, column]) - pixel).abs().max() <= architecture.reach_px
 
 
+@pytest.mark.parametrize("passes", [[11, 1, 2, 6], 1, 3, 5], ids=str)
 @pytest.mark.parametrize("context", [True, False])
-def test_a_movie_in_passes_gives_what_it_gives_whole(context):
+def test_a_movie_in_passes_gives_what_it_gives_whole(context, passes):
     network, movie = Network(Architecture().with_context(context)), torch.randn(1, 23, 8, 12)
     whole, timeline, margin = network(movie), Timeline(opening=False, closing=False), network.architecture.context
-    parts = [network(part, timeline) for part in movie[:, :20].split([11, 1, 2, 6], 1)]
+    parts = [network(part, timeline) for part in movie[:, :20].split(passes, 1)]
     timeline.closing = True
     torch.testing.assert_close(torch.cat([*parts, network(movie[:, 20:], timeline)], 1), whole[:, margin:])
 

@@ -2,6 +2,7 @@
 
 import gc
 from collections.abc import Callable
+from contextlib import closing
 from threading import Event
 from typing import Any
 
@@ -10,19 +11,27 @@ from qtpy.QtCore import Signal  # type: ignore[attr-defined]
 from qtpy.QtWidgets import QGridLayout, QProgressBar, QPushButton, QWidget
 
 from napari_oriencode.errors import explain
-from napari_oriencode.gui.memory import release_memory
 from napari_oriencode.gui.step import text_label
+from napari_oriencode.memory import release_memory
 from napari_oriencode.progress import WRITTEN, Countdown, Job, Progress
 
 _BAR_STEPS = 1000
 
 
-def _guarded(job: Job[Any]) -> Job[tuple[Any, Exception | None]]:
-    """napari's worker swallows a RuntimeError and then never finishes, so errors travel as results."""
+def _guarded(job: Job[Any], cancelled: Event) -> Job[tuple[Any, Exception | None] | None]:
+    """napari's worker swallows a RuntimeError and then never finishes, so errors travel as results.
+
+    A cancelled job is closed here, since that can take longer than the window may wait.
+    """
     # A full collection would walk through all of torch's and napari's objects, while the window stood still.
     gc.freeze()
     try:
-        return (yield from job), None
+        with closing(job):
+            while not cancelled.is_set():
+                yield next(job)
+        return None
+    except StopIteration as end:
+        return end.value, None
     except Exception as error:
         return None, error
     finally:
@@ -60,7 +69,7 @@ class JobPanel(QWidget):
         self._stop: Event | None = None
         self.closed, self._last_word = False, ""
         self._outcome: tuple[Any, Exception | None] | None = None
-        self._countdown = Countdown()
+        self._countdown, self._cancelled = Countdown(), Event()
         self.destroyed.connect(lambda: self.shut())
 
     @property
@@ -75,7 +84,8 @@ class JobPanel(QWidget):
         otherwise: Callable[[], object] = lambda: None,
     ) -> None:
         """`then` gets the result on the GUI thread; `otherwise` is called if there is none. `stop` ends a job early."""
-        self._job, self._then, self._stop, self._otherwise = _guarded(job), then, stop, otherwise
+        self._cancelled.clear()
+        self._job, self._then, self._stop, self._otherwise = _guarded(job, self._cancelled), then, stop, otherwise
         self._outcome, self._countdown = None, Countdown()
 
         def work() -> Job[object]:
@@ -84,7 +94,7 @@ class JobPanel(QWidget):
         self._worker = create_worker(work, _start_thread=False)
         self._worker.yielded.connect(self._advance)
         self._worker.returned.connect(self._keep)
-        # A worker that quits leaves its generator open, and with it the job's files. This panel may be gone by then.
+        # A worker that napari ends leaves its generator open, and the job's files. This panel may be gone by then.
         self._worker.finished.connect(lambda job=self._job: job.close())
         self._worker.finished.connect(self._finish)
         self.notes, self._last_word = [], ""
@@ -93,8 +103,7 @@ class JobPanel(QWidget):
         self._worker.start()
 
     def cancel(self) -> None:
-        if self._worker:
-            self._worker.quit()
+        self._cancelled.set()
 
     def shut(self) -> None:
         """The window is going: end the job, and show nothing more."""
@@ -128,7 +137,7 @@ class JobPanel(QWidget):
             self.note.setText(" ".join(self.notes))
             self.note.show()
 
-    def _keep(self, outcome: tuple[Any, Exception | None]) -> None:
+    def _keep(self, outcome: tuple[Any, Exception | None] | None) -> None:
         self._outcome = outcome
 
     def _finish(self) -> None:

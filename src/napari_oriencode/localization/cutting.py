@@ -28,8 +28,13 @@ class Span(NamedTuple):
 def tiles(shape: tuple[int, ...], longest_px: int, halo_px: int) -> list[tuple[Span, Span]]:
     """The rows and columns of each. They start at multiples of the stride, so that they leave no seams."""
 
+    halo = STRIDE_PX * math.ceil(halo_px / STRIDE_PX)
+    # Halos may take a tile an eighth past the limit, so that the usual sizes of camera are cut evenly.
+    longest_own = max(longest_px * 9 // 8 - 2 * halo, longest_px // 2)
+
     def spans(pixels: int) -> list[Span]:
-        step, halo = (STRIDE_PX * math.ceil(n / STRIDE_PX) for n in (pixels / math.ceil(pixels / longest_px), halo_px))
+        count = max(math.ceil((pixels - 2 * halo) / longest_own), 1)
+        step = STRIDE_PX * math.ceil(pixels / count / STRIDE_PX)
         starts = range(0, pixels, step)
         return [Span(slice(max(at - halo, 0), at + step + halo), slice(at, at + step)) for at in starts]
 

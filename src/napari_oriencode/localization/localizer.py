@@ -16,6 +16,7 @@ from napari_oriencode.localization.clip import STAGE, read_clip, search
 from napari_oriencode.localization.cutting import Span, tiles
 from napari_oriencode.localization.model import Model
 from napari_oriencode.localization.tabulate import Tabulator
+from napari_oriencode.memory import release_memory
 from napari_oriencode.network.detection import Detections
 from napari_oriencode.network.suppression import RADIUS_PX
 from napari_oriencode.progress import Job, spanning
@@ -47,9 +48,13 @@ class Localizer:
             found, scored = yield from spanning(job, STAGE, index / len(pieces), (index + 1) / len(pieces))
             parts.append(found)
             scores.append(scored)
+            if self._room.device.type == "cpu":
+                release_memory()
         found = Detections.joined(parts)
+        parts.clear()
         order = ((found.frame * height + found.pixel[:, 1]) * width + found.pixel[:, 0]).argsort()
-        rows = self._tabulate(Detections(*(field.cpu() for field in found.only(order))))
+        found = Detections(*(field.cpu() for field in found.only(order)))
+        rows = self._tabulate(found)
         if self._scorer:
             rows[WIF], rows[LOG_LIKELIHOOD_RATIO] = torch.cat(scores, 1)[:, order].cpu().numpy()
         return rows

@@ -13,26 +13,39 @@ class Timeline:
 
     def __init__(self, opening: bool = True, closing: bool = True) -> None:
         self._opening, self.closing = opening, closing
-        self._held: dict[object, Tensor] = {}
+        self._latest: dict[object, Tensor] = {}
         self._early: dict[object, int] = {}
 
     def widened(self, layer: object, frames: Tensor, context: int) -> Tensor:
         """All that `layer` needs for the frames whose context has now come."""
         if not context:
             return frames
-        beyond = frames.new_zeros(len(frames), context, *frames.shape[2:])
-        before = [self._held[layer]] if layer in self._held else [beyond] * self._opening
-        whole = torch.cat([*before, frames, *[beyond] * self.closing], 1)
-        self._held[layer] = whole[:, -2 * context :]
-        return whole
+        before, after = context * (self._opening and layer not in self._latest), context * self.closing
+        beyond = frames.new_zeros(len(frames), max(before, after), *frames.shape[2:])
+        padded = torch.cat([beyond[:, :before], frames, beyond[:, :after]], 1) if before or after else frames
+        return self._following(layer, 2 * context, padded)
 
     def delayed(self, path: object, frames: Tensor, context: int) -> Tensor:
         """The frames that keep step, on a `path` round such layers, with what comes out of them."""
-        early = self._early.get(path, 0 if self._opening else context)
-        self._early[path], frames = max(early - frames.shape[1], 0), frames[:, early:]
-        if path in self._held:
-            frames = torch.cat([self._held[path], frames], 1)
-        if self.closing or not context:
+        if not context:
             return frames
-        self._held[path] = frames[:, -context:]
-        return frames[:, :-context]
+        early = self._early.get(path, 0 if self._opening else context)
+        self._early[path] = max(early - frames.shape[1], 0)
+        frames = self._following(path, context, frames[:, early:])
+        return frames if self.closing else frames[:, :-context]
+
+    def _following(self, user: object, kept: int, frames: Tensor) -> Tensor:
+        """The last `kept` frames of what the `user` got before, and then these. What it got before is overwritten."""
+        whole, count = self._latest.get(user), frames.shape[1]
+        if whole is None:
+            whole = frames
+        elif not count or whole.shape[1] != kept + count:
+            whole = torch.cat([whole[:, -kept:], frames], 1)
+        else:
+            # New memory of this size would cost more than the copying, and double the peak.
+            for start in range(0, kept, count):
+                stop = min(start + count, kept)
+                whole[:, start:stop] = whole[:, start + count : stop + count]
+            whole[:, kept:] = frames
+        self._latest[user] = whole
+        return whole

@@ -44,7 +44,10 @@ class Scorer:
         )
         self._psf = psf.cropped(self._radius + _TAIL_PX + 1).to(device)
         self._z_nm = torch.linspace(low, high, min(round((high - low) / _FINEST_Z_NM) + 1, _HEIGHTS), device=device)
-        self._rings = torch.cat([self._draw_rings(z_nm) for z_nm in self._z_nm])
+        rings = torch.empty(len(self._z_nm), _PLACES**2, 3 * NODES, (2 * self._radius + 1) ** 2, device=device)
+        for index, z_nm in enumerate(self._z_nm):
+            rings[index] = self._draw_rings(z_nm)
+        self._rings = rings.flatten(0, 1)
         self._excess = camera.excess_noise(camera.em_gain) / camera.quantum_efficiency
 
     @property

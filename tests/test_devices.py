@@ -12,6 +12,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from napari_oriencode import api, device
+from napari_oriencode.localization.bursts import pooled
 from napari_oriencode.network.detection import detect
 from napari_oriencode.network.network import Network
 from napari_oriencode.psf.aberrations import Aberrations
@@ -52,12 +53,21 @@ def test_simulation_and_training_stay_on_their_device(model):
     assert {field.device for field in batch} == {META}
 
 
+def test_simulation_and_training_never_wait_for_their_device(model):
+    """A meta tensor has no values, so asking for one, or for a size that depends on one, fails."""
+    learner, simulator = Learner(Network(model.network.architecture).to(META), 0, Weights()), simulator_on(META, model)
+    for _ in range(4):
+        learner.step([lesson := Lesson.of(simulator.batch(model.ranges, 2, 4, 18), EMCCD, model.scales)], 0.001)
+    with pytest.raises(RuntimeError, match="meta"):
+        lesson.light.sum().item()
+
+
 def test_localization_and_fitting_stay_on_their_device(model):
     network, psf = Network(model.network.architecture).to(META), model.psf.to(META)
     with strict_tensors(), torch.no_grad():
         photons = EMCCD.to_photons(np.zeros((3, 15, 15), np.uint16), META)
         raw = network.read(network(model.scales.scale_light(photons)[None]))
-        found = detect(raw, network.thresholds, model.scales, (15, 15))
+        found = pooled(detect(raw, network.thresholds, model.scales, (15, 15)), (3, 15, 15))
         fit = fit_spots(psf, EMCCD, photons)
     assert {field.device for field in (*found, *fit)} == {META}
 

@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import optics
 import pandas as pd
@@ -44,9 +46,9 @@ def full_precision(monkeypatch):
     monkeypatch.setattr(device, "compute_dtype", lambda _: torch.float32)
 
 
-@pytest.mark.parametrize(("frames", "pixels"), [(1, 2**22), (9, 64**2), (7, 100**2)])
+@pytest.mark.parametrize(("frames", "pixels"), [(1, 2**22), (9, 64**2), (7, 110**2)])
 def test_segments_tiles_and_passes_leave_no_seams(model, full_precision, frames, pixels):
-    movie = optics.expose(optics.blinking(16, (121, 150), lit=120)[0])
+    movie = optics.expose(optics.blinking(16, (161, 150), lit=120)[0])
     whole = rows_of(movie, model)
     assert len(whole) > 600
     pd.testing.assert_frame_equal(rows_of(movie, model, frames, pixels), whole, rtol=1e-3, atol=0.02)
@@ -106,3 +108,13 @@ def test_a_blank_movie_gives_an_empty_table(tmp_path, model, counts):
     table = pd.read_csv(tmp_path / "blank.csv")
     assert table.empty
     assert "x [nm]" in table
+
+
+def test_the_16_bits_of_an_older_gpu_survive_a_cosmic_ray(model, monkeypatch):
+    movie = optics.expose(optics.blinking(20)[0])
+    movie[10, 20, 20] = 65535
+    camera = model.camera.model_copy(update={"electrons_per_adu": 8 * model.camera.electrons_per_adu})
+    dim = dataclasses.replace(model, camera=camera)
+    movie = np.where(movie < 65535, (movie - camera.baseline_adu) / 8 + camera.baseline_adu, movie)
+    monkeypatch.setattr(device, "compute_dtype", lambda _: torch.float16)
+    assert all(raw.isfinite().all() for raw in clip.outputs(clip.Clip(movie), dim, 2**18))

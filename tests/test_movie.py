@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 import tifffile
+from hypothesis import given
+from hypothesis import strategies as st
 
 from napari_oriencode.api import Selection, info
 from napari_oriencode.errors import InputError
@@ -210,3 +212,20 @@ def test_a_range_of_frames_and_a_region(tmp_path):
 def test_pixel_size_and_z_step_are_read(tmp_path, options):
     tifffile.imwrite(tmp_path / "a.tif", FRAMES, **options)
     assert info(tmp_path / "a.tif").items() >= {"pixel_size_nm": 127, "z_step_nm": 20}.items()
+
+
+@given(
+    st.tuples(st.integers(1, 12), st.integers(5, 40), st.integers(5, 40)),
+    st.sampled_from(["u1", "i2", "u2", "u4", "f4"]),
+    st.fixed_dictionaries(
+        {"bigtiff": st.booleans(), "byteorder": st.sampled_from("<>"), "compression": st.sampled_from([None, "zlib"])}
+    ),
+    st.data(),
+)
+def test_any_part_of_any_stack_is_read_as_it_was_written(tmp_path_factory, shape, dtype, options, data):
+    path, frames = tmp_path_factory.mktemp("any") / "a.tif", np.random.default_rng(0).uniform(0, 250, shape).astype(dtype)
+    tifffile.imwrite(path, frames, photometric="minisblack", **options)
+    first, top, left = (data.draw(st.integers(0, size - 1)) for size in shape)
+    part = Selection(frames=f"{first + 1}-{shape[0]}", region=f"{left},{top},{shape[2] - left},{shape[1] - top}")
+    with Movie(path, part) as movie:
+        np.testing.assert_array_equal(movie[:], frames[first:, top:, left:])

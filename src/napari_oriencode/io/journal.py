@@ -1,6 +1,6 @@
 """The finished parts of an unfinished table, from which an interrupted job goes on."""
 
-import zlib
+import hashlib
 from contextlib import suppress
 from pathlib import Path
 
@@ -8,6 +8,11 @@ import pandas as pd
 import pyarrow
 
 _PART = "*.part"
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:8]
 
 
 class Journal:
@@ -18,20 +23,19 @@ class Journal:
         self.folder = table.with_name(f"{table.name}.unfinished")
 
     def keep(self, frames: range, rows: pd.DataFrame) -> None:
-        table, sink = pyarrow.Table.from_pandas(rows, preserve_index=False), pyarrow.BufferOutputStream()
-        with pyarrow.ipc.new_stream(sink, table.schema) as stream:
+        self.folder.mkdir(exist_ok=True)
+        table, path = pyarrow.Table.from_pandas(rows, preserve_index=False), self._path("unchecked")
+        with path.open("wb") as file, pyarrow.ipc.new_stream(file, table.schema) as stream:
             stream.write(table)
         # The checksum in the name tells a whole part from one that a crash has torn.
-        content = sink.getvalue()
-        self.folder.mkdir(exist_ok=True)
-        self._path(f"{frames.start}-{frames.stop}-{zlib.crc32(content)}").write_bytes(content)
+        path.replace(self._path(f"{frames.start}-{frames.stop}-{_checksum(path)}"))
 
     def recall(self, start: int) -> tuple[range, pd.DataFrame] | None:
         """The part that begins with that frame, if it is there and whole."""
         for path in self.folder.glob(self._path(f"{start}-*-*").name):
             *_, stop, checksum = path.stem.split("-")
-            if str(zlib.crc32(content := path.read_bytes())) == checksum:
-                return range(start, int(stop)), pyarrow.ipc.open_stream(content).read_pandas()
+            if _checksum(path) == checksum:
+                return range(start, int(stop)), pyarrow.ipc.open_stream(path.read_bytes()).read_pandas()
         return None
 
     def finish(self) -> None:

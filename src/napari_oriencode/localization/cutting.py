@@ -29,8 +29,8 @@ def tiles(shape: tuple[int, ...], longest_px: int, halo_px: int) -> list[tuple[S
     """The rows and columns of each. They start at multiples of the stride, so that they leave no seams."""
 
     halo = STRIDE_PX * math.ceil(halo_px / STRIDE_PX)
-    # Halos may take a tile an eighth past the limit, so that the usual sizes of camera are cut evenly.
-    longest_own = max(longest_px * 9 // 8 - 2 * halo, longest_px // 2)
+    # Halos may take a tile a sixteenth past the limit, so that the usual sizes of camera are cut evenly.
+    longest_own = max(longest_px * 17 // 16 - 2 * halo, longest_px // 2)
 
     def spans(pixels: int) -> list[Span]:
         count = max(math.ceil((pixels - 2 * halo) / longest_own), 1)

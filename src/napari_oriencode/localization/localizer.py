@@ -34,8 +34,9 @@ class Localizer:
         self._model, self._room = replace(model, network=copy.deepcopy(model.network).to(room.device)), room
         self._scorer = Scorer(model.psf, model.camera, model.depth.trained, room.device) if wif else None
         self._tabulate = Tabulator(model.psf, model.camera.optics.z_factor, origin)
-        self._halo_px = model.network.architecture.reach_px + RADIUS_PX + bursts.REACH_PX
-        self._halo_px += self._scorer.reach_px if self._scorer else 0
+        # A score also depends on the tails of spots beyond its window, but too little for their own context to matter.
+        around_px = max(bursts.REACH_PX, self._scorer.radius_px if self._scorer else 0)
+        self._halo_px = model.network.architecture.reach_px + RADIUS_PX + around_px
 
     def rows(self, movie: Frames, frames: range) -> Job[pd.DataFrame]:
         """In the order of their pixels, and numbered from 1."""

@@ -21,8 +21,8 @@ class Tabulator:
         self._planar_width_nm = focal_width_nm(psf) if is_planar(psf) else None
 
     def __call__(self, found: Detections) -> pd.DataFrame:
-        x, y, z = found.xyz.numpy().T
-        sigma_x, sigma_y, sigma_z = found.sigma.numpy().T
+        x, y, z = found.xyz.numpy().T.copy()
+        sigma_x, sigma_y, sigma_z = found.sigma.numpy().T.copy()
         columns = {
             table.ID: np.arange(1, len(x) + 1),
             table.FRAME: found.frame.numpy() + self._first_frame,
@@ -41,4 +41,4 @@ class Tabulator:
             columns |= {table.Z: z * self._z_factor, table.UNCERTAINTY_Z: sigma_z * self._z_factor}
             for name, widths in zip((table.WIDTH_X, table.WIDTH_Y), self._widths_nm, strict=True):
                 columns[name] = np.interp(z, self._z_nm, widths).astype(np.float32)
-        return pd.DataFrame({name: columns[name] for name in table.ORDER if name in columns})
+        return pd.DataFrame({name: columns[name] for name in table.ORDER if name in columns}, copy=False)

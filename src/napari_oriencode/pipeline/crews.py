@@ -61,6 +61,8 @@ def cluster_crew(scheduler: str) -> Iterator[Crew]:
     if not find_spec("distributed"):
         raise InputError("A scheduler needs Dask's distributed package; 'pip install distributed' adds it.")
     from distributed import Client, KilledWorker
+    from distributed.client import ClosedClientError
+    from distributed.comm import CommClosedError
 
     try:
         client = Client(scheduler, timeout=_CONNECTING_S, set_as_default=False)
@@ -73,7 +75,7 @@ def cluster_crew(scheduler: str) -> Iterator[Crew]:
                 lambda order, frames, _: pool.submit(_work_for_a_cluster, order, frames),
                 lambda: sum(client.nthreads().values()),
             )
-    except (KilledWorker, CancelledError) as error:
+    except (KilledWorker, CancelledError, CommClosedError, ClosedClientError) as error:
         raise InputError(
             "The cluster's scheduler has gone, or its workers keep dying; they may need more memory. "
             "Run the same command again to go on."

@@ -79,8 +79,9 @@ class _Task:
             if self.journal:
                 self.journal.keep(frames, rows)
             deliver(rows)
-            found = Found(rows, self.record | {"last frame": self.skipped + frames.stop})
-            yield Progress(STAGE, frames.stop / total, sight=found)
+            record = self.record | {"last frame": self.skipped + frames.stop}
+            yield Progress(STAGE, frames.stop / total, sight=Found(rows, record))
+            del rows
         return count
 
     def collect(self, coming: Segments) -> Job[pd.DataFrame]:

@@ -34,32 +34,27 @@ class Scores(NamedTuple):
 
 
 class Scorer:
-    """Works on `device`, for localizations whose z lies in `z_range_nm`."""
+    """Works on `device`, for localizations whose z lies in `z_range_nm`. It looks at windows of `radius_px`."""
 
     def __init__(self, psf: PSF, camera: Camera, z_range_nm: tuple[float, float], device: torch.device) -> None:
         low, high = z_range_nm
-        self._camera, self._radius = (
+        self._camera, self.radius_px = (
             camera,
             max(core_radius_px(psf, 0.5 * max(-low, high)), round(_LEAST_RADIUS_NM / psf.pixel_size_nm)),
         )
-        self._psf = psf.cropped(self._radius + _TAIL_PX + 1).to(device)
+        self._psf = psf.cropped(self.radius_px + _TAIL_PX + 1).to(device)
         self._z_nm = torch.linspace(low, high, min(round((high - low) / _FINEST_Z_NM) + 1, _HEIGHTS), device=device)
-        rings = torch.empty(len(self._z_nm), _PLACES**2, 3 * NODES, (2 * self._radius + 1) ** 2, device=device)
+        rings = torch.empty(len(self._z_nm), _PLACES**2, 3 * NODES, (2 * self.radius_px + 1) ** 2, device=device)
         for index, z_nm in enumerate(self._z_nm):
             rings[index] = self._draw_rings(z_nm)
         self._rings = rings.flatten(0, 1)
         self._excess = camera.excess_noise(camera.em_gain) / camera.quantum_efficiency
 
-    @property
-    def reach_px(self) -> int:
-        """No score depends on a spot further away than this."""
-        return 2 * self._radius + _TAIL_PX + 1
-
     def _draw_rings(self, z_nm: Tensor) -> Tensor:
         """(places², 24, pixels): each node's spot, and its change as the node moves by a ring radius."""
-        psf, side = self._psf, 2 * self._radius + 1
+        psf, side = self._psf, 2 * self.radius_px + 1
         radii = _RING * widths_nm(psf, z_nm[None])[0]
-        across = (self._radius + (torch.arange(_PLACES, device=psf.device) + 0.5) / _PLACES) * psf.pixel_size_nm
+        across = (self.radius_px + (torch.arange(_PLACES, device=psf.device) + 0.5) / _PLACES) * psf.pixel_size_nm
         xy = torch.cartesian_prod(across, across)[:, None] + directions(psf.device).T * radii
         xyz = torch.cat([xy, z_nm.expand(*xy.shape[:2], 1)], -1)
         by_x, by_y, _, spots = psf.spots_and_slopes(xyz.flatten(0, 1), (side, side)).flatten(2).unbind(1)
@@ -95,8 +90,8 @@ class Scorer:
 
     def _photons(self, frames: Tensor, spots: Spots) -> Tensor:
         """Each spot's brightness by least squares, over a flat background."""
-        pixel, images = windows_of(self._psf, spots.xyz, self._radius)
-        seen = cut_out(frames, spots.frame, pixel, self._radius, outside=torch.nan)
+        pixel, images = windows_of(self._psf, spots.xyz, self.radius_px)
+        seen = cut_out(frames, spots.frame, pixel, self.radius_px, outside=torch.nan)
         images = images.where(seen.isfinite(), torch.nan)
         images = images - images.nanmean((1, 2), keepdim=True)
         return ((images * seen).nansum((1, 2)) / images.square().nansum((1, 2)).clamp(min=1e-12)).clamp(min=0)
@@ -108,7 +103,7 @@ class Scorer:
         light, core, shapes = torch.zeros_like(frames), slice(_TAIL_PX, -_TAIL_PX), []
         for rows in _batches(0, len(spots.frame), 4 * built):
             yield None
-            pixel, images = windows_of(self._psf, spots.xyz[rows], self._radius + _TAIL_PX)
+            pixel, images = windows_of(self._psf, spots.xyz[rows], self.radius_px + _TAIL_PX)
             add_windows(light, spots.frame[rows], pixel, images * spots.photons[rows, None, None])
             shapes.append(images[:, core, core].flatten(1))
         if glow is None:
@@ -131,8 +126,8 @@ class Scorer:
         height = (spots.xyz[:, 2:] - self._z_nm).abs().argmin(1)
         ring = self._rings.index_select(0, (height * _PLACES + place[:, 0]) * _PLACES + place[:, 1])
 
-        seen = cut_out(frames, spots.frame, pixel, self._radius, outside=0).flatten(1)
-        model = cut_out(light, spots.frame, pixel, self._radius, outside=torch.inf).flatten(1)
+        seen = cut_out(frames, spots.frame, pixel, self.radius_px, outside=0).flatten(1)
+        model = cut_out(light, spots.frame, pixel, self.radius_px, outside=torch.inf).flatten(1)
         inside, own = model.isfinite(), spots.photons[:, None] * shape
         weight, model = self._excess / self._camera.variance(model.clamp(min=1)), model.where(inside, 1)
         weighted = ring * weight[:, None]

@@ -1,7 +1,5 @@
 """The same code on other devices: for real where there is a GPU, and on fake tensors everywhere."""
 
-import copy
-
 import numpy as np
 import optics
 import pytest
@@ -22,7 +20,6 @@ from napari_oriencode.simulation.simulator import Simulator
 from napari_oriencode.training.adversary import Adversary
 from napari_oriencode.training.learner import Learner, Weights
 from napari_oriencode.training.lessons import Lesson
-from napari_oriencode.training.recorder import Recorder
 from napari_oriencode.wif.scorer import Scorer
 
 META = torch.device("meta")
@@ -130,29 +127,6 @@ def test_cuda_trains_as_well_as_the_cpu(lab):
     models = (api.train(lab.movie, lab.psf, lab.camera, steps=250, device=name) for name in ("cpu", "cuda"))
     cpu, cuda = (len(optics.matched(api.localize(lab.movie, model), lab.truth)[0]) for model in models)
     assert cuda == pytest.approx(cpu, rel=0.1)
-
-
-@pytest.mark.cuda
-@pytest.mark.parametrize("adversarial", [False, True])
-def test_recorded_steps_learn_what_plain_ones_do(model, adversarial):
-    on, moves = torch.device("cuda"), []
-    simulator = simulator_on(on, model)
-    lessons = [Lesson.of(simulator.batch(model.ranges, 2, 12, 32), EMCCD, model.scales) for _ in range(24)]
-    for recorded in True, False:
-        torch.manual_seed(0)
-        network = copy.deepcopy(model.network).to(on)
-        learner = Learner(network, 0, Weights())
-        learner.adversary = Adversary(network) if adversarial else None
-        if not recorded:
-            learner._recorder = Recorder(CPU)
-        for index, lesson in enumerate(lessons):
-            learner.step([lesson], 1e-5 * index)
-        moves.append(parameters_to_vector(network) - parameters_to_vector(model.network))
-    assert (moves[0] - moves[1]).norm() < 0.3 * moves[1].norm()
-
-
-def parameters_to_vector(network):
-    return torch.cat([weights.detach().cpu().flatten() for weights in network.parameters()])
 
 
 @pytest.mark.cuda

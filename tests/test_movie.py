@@ -223,7 +223,10 @@ def test_pixel_size_and_z_step_are_read(tmp_path, options):
     st.data(),
 )
 def test_any_part_of_any_stack_is_read_as_it_was_written(tmp_path_factory, shape, dtype, options, data):
-    path, frames = tmp_path_factory.mktemp("any") / "a.tif", np.random.default_rng(0).uniform(0, 250, shape).astype(dtype)
+    path, frames = (
+        tmp_path_factory.mktemp("any") / "a.tif",
+        np.random.default_rng(0).uniform(0, 250, shape).astype(dtype),
+    )
     tifffile.imwrite(path, frames, photometric="minisblack", **options)
     first, top, left = (data.draw(st.integers(0, size - 1)) for size in shape)
     part = Selection(frames=f"{first + 1}-{shape[0]}", region=f"{left},{top},{shape[2] - left},{shape[1] - top}")

@@ -135,8 +135,11 @@ def test_a_scheduler_that_is_not_there(lab, model, monkeypatch):
             api.localize(lab.movie, model, scheduler="tcp://{}:{}".format(*ours.getsockname()))
 
 
-def test_a_scheduler_that_goes_in_mid_run_leaves_a_job_to_go_on_with(tmp_path, movies, lab, worked):
-    with LocalCluster(1, threads_per_worker=1, processes=False, protocol="tcp", host="127.0.0.1", dashboard_address=None) as cluster:
+def test_a_scheduler_that_goes_in_mid_run_leaves_a_job_to_go_on_with(movies, lab, worked, monkeypatch):
+    monkeypatch.setattr(crews, "_CONNECTING_S", 3)
+    with LocalCluster(
+        1, threads_per_worker=1, processes=False, protocol="tcp", host="127.0.0.1", dashboard_address=None
+    ) as cluster:
         job = localizing.localize_to_file("a.tif", lab.model, "a.csv", check=False, scheduler=cluster.scheduler_address)
         next(progress for progress in job if progress.sight)
     with pytest.raises(api.InputError, match="scheduler has gone"):

@@ -93,7 +93,7 @@ def test_stacked_and_padded_lessons_lose_what_each_does_alone(model):
         return torch.stack([localization_loss(raw, lessons), anchor_loss(raw, lessons), error.mean()])
 
     lessons = [lesson_for(model, 1, 30, 2), lesson_for(model, 3, 32, 2)]
-    raw = output_for(model, stack := Lesson.stacked(lessons, 512))
+    raw = output_for(model, stack := Lesson.stacked(lessons))
     alone = [losses(part, Lesson.stacked([one])) for part, one in zip(raw.chunk(2), lessons, strict=True)]
     torch.testing.assert_close(losses(raw, stack), sum(alone) / 2, rtol=1e-3, atol=1e-3)
 

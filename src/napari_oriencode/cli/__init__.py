@@ -19,8 +19,9 @@ from napari_oriencode.training.settings import TrainingSettings
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    # What matters of tifffile's complaints reaches the user as our own message.
-    logging.getLogger("tifffile").setLevel(logging.CRITICAL)
+    # What matters of these libraries' complaints reaches the user as our own message.
+    for library in "tifffile", "distributed.client":
+        logging.getLogger(library).disabled = True
     # A cluster's time limit then clears away the partial output, as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # A redirected Windows console cannot encode µ or σ, and a job must not fail on its own progress.

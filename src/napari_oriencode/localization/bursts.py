@@ -14,7 +14,7 @@ def pooled(found: Detections, shape: tuple[int, ...]) -> Detections:
     """The network has seen these frames too, so this averages away its own error and leaves σ as it is."""
     owners = found.frame.new_full((shape[0] + 2, *shape[1:]), -1, dtype=torch.int32)
     owners[found.frame + 1, found.pixel[:, 1], found.pixel[:, 0]] = torch.arange(
-        len(found.frame), dtype=torch.int32, device=owners.device
+        found.frame.numel(), dtype=torch.int32, device=owners.device
     )
     variance = found.sigma.square()
     weight = found.photons[:, None].clamp(min=1) / variance

@@ -29,11 +29,11 @@ def tiles(shape: tuple[int, ...], longest_px: int, halo_px: int) -> list[tuple[S
     """The rows and columns of each. They start at multiples of the stride, so that they leave no seams."""
 
     halo = STRIDE_PX * math.ceil(halo_px / STRIDE_PX)
-    # Halos may take a tile a sixteenth past the limit, so that the usual sizes of camera are cut evenly.
-    longest_own = max(longest_px * 17 // 16 - 2 * halo, longest_px // 2)
+    # A frame that needs tiles has many rows to hold as well, so its tiles stay under the limit.
+    longest_own = max(longest_px * 13 // 16 - 2 * halo, longest_px // 2)
 
     def spans(pixels: int) -> list[Span]:
-        count = max(math.ceil((pixels - 2 * halo) / longest_own), 1)
+        count = 1 if math.prod(shape) <= longest_px**2 else max(math.ceil((pixels - 2 * halo) / longest_own), 1)
         step = STRIDE_PX * math.ceil(pixels / count / STRIDE_PX)
         starts = range(0, pixels, step)
         return [Span(slice(max(at - halo, 0), at + step + halo), slice(at, at + step)) for at in starts]

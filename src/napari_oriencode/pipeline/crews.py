@@ -61,8 +61,12 @@ def cluster_crew(scheduler: str) -> Iterator[Crew]:
     if not find_spec("distributed"):
         raise InputError("A scheduler needs Dask's distributed package; 'pip install distributed' adds it.")
     from distributed import Client, KilledWorker
-    from distributed.client import ClosedClientError
-    from distributed.comm import CommClosedError
+
+    def hands() -> int:
+        try:
+            return sum(client.nthreads().values())
+        except Exception as error:  # Which, depends on how far the client has come in noticing.
+            raise CancelledError from error
 
     try:
         client = Client(scheduler, timeout=_CONNECTING_S, set_as_default=False)
@@ -71,11 +75,8 @@ def cluster_crew(scheduler: str) -> Iterator[Crew]:
     try:
         with client:
             pool = client.get_executor(pure=False)
-            yield Crew(
-                lambda order, frames, _: pool.submit(_work_for_a_cluster, order, frames),
-                lambda: sum(client.nthreads().values()),
-            )
-    except (KilledWorker, CancelledError, CommClosedError, ClosedClientError) as error:
+            yield Crew(lambda order, frames, _: pool.submit(_work_for_a_cluster, order, frames), hands)
+    except (KilledWorker, CancelledError) as error:
         raise InputError(
             "The cluster's scheduler has gone, or its workers keep dying; they may need more memory. "
             "Run the same command again to go on."

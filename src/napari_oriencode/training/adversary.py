@@ -2,12 +2,12 @@
 
 import copy
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from napari_oriencode.device import mixed_precision
 from napari_oriencode.network.network import Network
-from napari_oriencode.training.optimizer import adam
 
 _HIDDEN, _LEARNING_RATE, _WEIGHT = 64, 1e-3, 0.5
 
@@ -19,7 +19,7 @@ class Adversary:
         self._teacher, width = copy.deepcopy(network).requires_grad_(False), network.architecture.fine_channels
         layers = nn.LayerNorm(width), nn.Linear(width, _HIDDEN), nn.SiLU(), nn.Linear(_HIDDEN, 1)
         self._critic = nn.Sequential(*layers).to(network.device)
-        self._optimizer = adam(self._critic.parameters(), _LEARNING_RATE, momentum=0.5)
+        self._optimizer = torch.optim.Adam(self._critic.parameters(), _LEARNING_RATE, betas=(0.5, 0.99))
 
     def loss(self, features: Tensor, without_haze: Tensor) -> Tensor:
         """Teach the critic to tell the two apart, then say how well it can."""

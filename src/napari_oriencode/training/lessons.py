@@ -100,12 +100,11 @@ class Lesson(NamedTuple):
         )
 
     @classmethod
-    def stacked(cls, lessons: "list[Lesson]", multiple: int = 1) -> "Lesson":
-        """Each field gains a first axis, and the targets are padded to a `multiple`."""
+    def stacked(cls, lessons: "list[Lesson]") -> "Lesson":
+        """Each field gains a first axis, and the targets are padded to the same length, of one row at least."""
         *fields, targets = zip(*lessons, strict=True)
         padded = pad_sequence(list(targets), batch_first=True)
-        more = -padded.shape[1] % multiple if padded.shape[1] else multiple
-        return cls._make([*map(torch.stack, fields), F.pad(padded, (0, 0, 0, more))])
+        return cls._make([*map(torch.stack, fields), F.pad(padded, (0, 0, 0, int(not padded.shape[1])))])
 
     def seen(self, light: Tensor, noise: torch.Generator) -> Tensor:
         """Of stacked lessons: all their movies with fresh noise, as the network takes them."""

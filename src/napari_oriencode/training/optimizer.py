@@ -1,4 +1,4 @@
-"""The optimizers: Muon for the convolutions, Adam for the rest. They keep all their state on the device.
+"""Muon, the optimizer for the convolutions.
 
 torch's own Muon takes only matrices and always computes in bfloat16, which many CPUs emulate slowly.
 """
@@ -37,18 +37,11 @@ class Muon:
         ]
 
     @torch.no_grad()
-    def step(self, learning_rate: Tensor) -> None:
+    def step(self, learning_rate: float) -> None:
         for kernels, velocity in self._groups:
             gradient = torch.stack([kernel.grad.permute(0, 2, 3, 1) for kernel in kernels])  # type: ignore[union-attr]
             updates = orthogonalised(gradient.lerp(velocity.lerp_(gradient, 1 - _MOMENTUM), _MOMENTUM).flatten(2))
             # This makes an update as large as Adam's, so that one learning rate serves both.
             size = 0.2 * max(updates.shape[1:]) ** 0.5
             for kernel, update in zip(kernels, updates.view_as(gradient), strict=True):
-                kernel.addcmul_(update.permute(0, 3, 1, 2), learning_rate, value=-size)
-
-
-def adam(parameters: Iterable[Tensor], learning_rate: float | Tensor, momentum: float = 0.9) -> torch.optim.Adam:
-    chosen = list(parameters)
-    return torch.optim.Adam(
-        chosen, learning_rate, (momentum, 0.99), fused=not chosen[0].is_meta, capturable=chosen[0].is_cuda
-    )
+                kernel.sub_(update.permute(0, 3, 1, 2), alpha=learning_rate * size)

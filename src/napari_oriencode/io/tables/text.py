@@ -22,7 +22,7 @@ from napari_oriencode.io.tables.normalise import our_name
 
 # Our own figures are single precision. Another program's keep all the digits that a conversion has not made up.
 _DECIMALS, _DOUBLE_DECIMALS = 3, 9
-_ROWS_AT_ONCE, _MOST_THREADS = 100_000, 8
+_ROWS_AT_ONCE, _MOST_THREADS = 50_000, 8
 _FORMULA = r"^(?=[=+\-@\t\r])"
 
 

@@ -1,6 +1,7 @@
 """Train the starter model on random microscopes and samples, and write it into the package.
 
-The defaults suit a GPU with 20 GB, fed by many cores.
+The defaults are for a GPU with 20 GB, fed by many cores, and have not been tried on one.
+The shipped starter was made on a CPU, with one lesson in each step.
 """
 
 import argparse

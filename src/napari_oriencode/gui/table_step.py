@@ -22,8 +22,8 @@ from napari_oriencode.gui.step import Outcome, Step
 from napari_oriencode.pipeline import tables
 
 if TYPE_CHECKING:
-    from napari_oriencode.pipeline.localizing import Found
     from napari_oriencode.pipeline.previewing import Preview
+    from napari_oriencode.pipeline.task import Found
 
 
 PREVIEW, PREVIEWED = "Preview", "Previewed molecules"
@@ -110,7 +110,7 @@ class TableStep(Step):
         self._result.growing = True
 
     def _watch(self, found: object) -> None:
-        from napari_oriencode.pipeline.localizing import Found
+        from napari_oriencode.pipeline.task import Found
 
         if isinstance(found, Found) and self._result.growing:
             self._found.append(found)

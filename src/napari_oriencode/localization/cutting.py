@@ -27,7 +27,6 @@ class Span(NamedTuple):
 
 def tiles(shape: tuple[int, ...], longest_px: int, halo_px: int) -> list[tuple[Span, Span]]:
     """The rows and columns of each. They start at multiples of the stride, so that they leave no seams."""
-
     halo = STRIDE_PX * math.ceil(halo_px / STRIDE_PX)
     # A frame that needs tiles has many rows to hold as well, so its tiles stay under the limit.
     longest_own = max(longest_px * 13 // 16 - 2 * halo, longest_px // 2)

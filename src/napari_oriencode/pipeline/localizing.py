@@ -1,12 +1,9 @@
 """From movies and a model to tables."""
 
-import hashlib
-import json
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
-from typing import NamedTuple
 
 import pandas as pd
 
@@ -16,89 +13,15 @@ from napari_oriencode.errors import InputError
 from napari_oriencode.io.journal import Journal
 from napari_oriencode.io.movies.movie import Movie
 from napari_oriencode.io.movies.selection import EVERYTHING, Selection
-from napari_oriencode.io.tables.files import files_written, format_for, write_table
-from napari_oriencode.io.tables.text import writing_csv
-from napari_oriencode.localization.clip import STAGE
-from napari_oriencode.localization.cutting import segments
+from napari_oriencode.io.tables.files import files_written
 from napari_oriencode.localization.model import Model, load_model
 from napari_oriencode.pipeline.cameras import camera_for
 from napari_oriencode.pipeline.crews import Segments, cluster_crew, local_crew
 from napari_oriencode.pipeline.files import AnyCamera, File, camera_settings, check_distinct, check_outputs, paths, tell
+from napari_oriencode.pipeline.task import Task, key_of
 from napari_oriencode.pipeline.workshop import Order
-from napari_oriencode.progress import Job, Progress, spanning
+from napari_oriencode.progress import Job
 from napari_oriencode.survey.look import look_at, unsuitable
-from napari_oriencode.table import ID
-
-
-class Found(NamedTuple):
-    """The latest rows, and the record of the table that all so far would make."""
-
-    rows: pd.DataFrame
-    record: dict[str, object]
-
-
-@dataclass(frozen=True)
-class _Task:
-    """A movie that has passed its checks. The part chosen leaves out `skipped` frames before it.
-
-    The frames before `start` are in the `journal`.
-    """
-
-    order: Order
-    skipped: int
-    record: dict[str, object]
-    key: str
-    journal: Journal | None = None
-    start: int = 0
-
-    def resumed(self, journal: Journal) -> Job["_Task"]:
-        start = self.order.shape[0] if journal.finished else 0
-        while part := journal.recall(start):
-            yield Progress("Reading", (start := part[0].stop) / self.order.shape[0])
-        if start:
-            yield from tell([f"An interrupted run has done {start:,} frames of {self.order.path.name}; they are kept."])
-        return replace(self, journal=journal, start=start)
-
-    @property
-    def planned(self) -> list[tuple[Order, range]]:
-        return [(self.order, frames) for frames in segments(self.order.shape, self.start)]
-
-    def stream(self, coming: Segments, deliver: Callable[[pd.DataFrame], None]) -> Job[int]:
-        """Hand over the rows as they are found, and count them. They are also the progress's sight."""
-        count, done, total = 0, 0, self.order.shape[0]
-        while self.journal and done < self.start:
-            if not (part := self.journal.recall(done)):
-                raise InputError(f"{self.journal.folder} has changed. Run the same job again.")
-            deliver(part[1])
-            count, done = count + len(part[1]), part[0].stop
-            yield Progress("Reading", done / self.start)
-        for _, frames in self.planned:
-            rows = yield from spanning(coming.next(), STAGE, frames.start / total, frames.stop / total)
-            rows[ID] += count
-            count += len(rows)
-            if self.journal:
-                self.journal.keep(frames, rows)
-            deliver(rows)
-            record = self.record | {"last frame": self.skipped + frames.stop}
-            yield Progress(STAGE, frames.stop / total, sight=Found(rows, record))
-            del rows
-        return count
-
-    def collect(self, coming: Segments) -> Job[pd.DataFrame]:
-        parts: list[pd.DataFrame] = []
-        yield from self.stream(coming, parts.append)
-        rows = pd.concat(parts, ignore_index=True)
-        rows.attrs.update(self.record.items())
-        return rows
-
-    def write(self, coming: Segments, path: Path) -> Job[None]:
-        if format_for(path, None) == "thunderstorm":
-            with writing_csv(path, self.record) as append:
-                count = yield from self.stream(coming, append)
-        else:
-            count = len(rows := (yield from self.collect(coming)))
-            yield from write_table(rows, path)
-        yield Progress.wrote(f"{count:,} localizations to {path}.")
 
 
 def localize(
@@ -168,7 +91,7 @@ def _prepare(
     check: bool,
     device: str,
     scheduler: str | None,
-) -> Job[list[_Task]]:
+) -> Job[list[Task]]:
     """Every movie is checked before any is begun."""
     loaded, known, tasks = model if isinstance(model, Model) else load_model(model), camera_settings(camera), []
     on = choose_device("cpu" if scheduler else device)
@@ -192,17 +115,8 @@ def _prepare(
             "notes": notes,
         }
         order = Order(path.absolute(), selection, frames.shape, replace(loaded, camera=used), device, wif)
-        tasks.append(_Task(order, frames.origin[0], record, _key(order, frames.files, record)))
+        tasks.append(Task(order, frames.origin[0], record, key_of(order, frames.files, record)))
     return tasks
-
-
-def _key(order: Order, files: list[Path], record: dict[str, object]) -> str:
-    """A hash of all that the rows depend on. The device changes them only by rounding."""
-    stamps = [(str(file.resolve()), (stat := file.stat()).st_size, stat.st_mtime_ns) for file in files]
-    digest = hashlib.sha256(json.dumps([record | {"device": None}, stamps, order.wif]).encode())
-    for tensor in order.model.psf.coefficients, *order.model.network.state_dict().values():
-        digest.update(tensor.cpu().numpy().tobytes())
-    return digest.hexdigest()[:16]
 
 
 def outputs_in(folder: Path, movies: list[Path]) -> list[Path]:

@@ -53,7 +53,7 @@ def whole_side_px(psf: PSF, z_range_nm: float) -> int:
 
 
 def at_once(device: torch.device, pixels: int, side_px: int) -> int:
-    """The lessons in a step, with room for so many `pixels`. CUDA takes several in the time of one."""
+    """The lessons in a step, with room for so many `pixels`. One alone would leave a GPU idle."""
     fitting = pixels // (_ROOM_TO_LEARN * MOVIES * FRAMES * side_px**2)
     return min(max(fitting, 1), _MOST_AT_ONCE) if device.type == "cuda" else 1
 

@@ -1,6 +1,6 @@
 """Score `oriencode run` on the test bench against its targets. Options not listed here go to `oriencode run`.
 
-With no scene named it runs them all, and draws the supplement's experiments.
+With no scene named it runs them all, and draws the supplement's experiments. Write options as --steps=1000.
 """
 
 import argparse

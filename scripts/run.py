@@ -9,6 +9,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 import venv
 from pathlib import Path
 
@@ -16,6 +17,7 @@ ROOT = Path(__file__).resolve().parent.parent
 ENVIRONMENT = ROOT / ".venv"
 PYTHON = ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 TESTED_TORCH = "torch==2.13.0"
+INTERFACE_TESTS = [f"tests/test_{name}.py" for name in ("cli", "dock", "docs", "faults", "scale", "workbench")]
 QT_LIBRARIES = [
     "fonts-dejavu-core",
     "libdbus-1-3",
@@ -77,7 +79,18 @@ def test(options: "list[str]") -> int:
     screen = (
         ["xvfb-run", "--auto-servernum", "--server-args=-screen 0 1600x1000x24"] if shutil.which("xvfb-run") else []
     )
-    return subprocess.call([*screen, str(PYTHON), "-m", "pytest", *options], cwd=ROOT)
+    pytest = [str(PYTHON), "-m", "pytest"]
+    if options:
+        return subprocess.call([*screen, *pytest, *options], cwd=ROOT)
+    # Two processes of one thread each take little over half as long as one of two.
+    settings = {"cwd": ROOT, "env": {"OMP_NUM_THREADS": "1", **os.environ}}
+    others = [*pytest, *(f"--ignore={name}" for name in INTERFACE_TESTS)]
+    with tempfile.TemporaryFile() as said:
+        rest = subprocess.Popen(others, stdout=said, stderr=said, **settings)
+        failures = [subprocess.call([*screen, *pytest, *INTERFACE_TESTS], **settings), rest.wait()]
+        said.seek(0)
+        sys.stdout.buffer.write(said.read())
+    return int(any(failures))
 
 
 if __name__ == "__main__":

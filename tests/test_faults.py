@@ -24,6 +24,7 @@ from napari_oriencode.pipeline import localizing
 from napari_oriencode.progress import finish
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="it uses Linux's signals and limits")
+pytestmark = pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
 EARLIER = b"an earlier result"
 JOBS = {
     "train movie.tif --psf scope.psf --camera camera.toml --steps 3 --device cpu": "out.model",

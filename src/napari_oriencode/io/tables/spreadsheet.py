@@ -112,7 +112,8 @@ def _blocks(path: Path, header: Header) -> Iterator[list[pyarrow.Array]]:
         try:
             for block in pyarrow.csv.open_csv(
                 source,
-                pyarrow.csv.ReadOptions(column_names=names, block_size=_BLOCK_BYTES),
+                # With its own UTF-8, pyarrow would print a traceback on a bad byte in a bad row.
+                pyarrow.csv.ReadOptions(column_names=names, block_size=_BLOCK_BYTES, encoding="utf-8-sig"),
                 pyarrow.csv.ParseOptions(
                     delimiter=header.separator,
                     invalid_row_handler=lambda row: "error" if row.text.strip(f'{_SEPARATORS} "\x1a') else "skip",

@@ -12,6 +12,7 @@ from qtpy.QtCore import Qt
 from napari_oriencode import api
 from napari_oriencode.gui import points_layer
 from napari_oriencode.gui.dialogs import ReportDialog
+from napari_oriencode.gui.dock import Dock
 from napari_oriencode.pipeline import localizing
 from napari_oriencode.progress import Progress
 from napari_oriencode.sample.making import write_sample
@@ -137,6 +138,16 @@ def test_removing_the_dock_closes_its_job(qtbot, viewer, dock):
     qtbot.waitUntil(lambda: dock.jobs.status.text() == "Working")
     viewer.window.remove_dock_widget(dock)
     qtbot.waitUntil(lambda: bool(closed))
+
+
+def test_a_dock_removed_before_torch_has_loaded_works_when_added_again(qtbot, viewer):
+    viewer.window.add_dock_widget(dock := Dock(viewer))
+    viewer.window.remove_dock_widget(dock)
+    qtbot.wait(300)
+    assert not dock.buttons["Run all"].isEnabled()
+    viewer.window.add_dock_widget(dock)
+    qtbot.waitUntil(dock.buttons["Run all"].isEnabled, timeout=60_000)
+    dock.jobs.shut()
 
 
 @pytest.mark.parametrize(

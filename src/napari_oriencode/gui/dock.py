@@ -130,9 +130,11 @@ class Dock(QWidget):
     def event(self, event: QEvent | None) -> bool:
         # napari does not close a removed dock's widget; it only takes its parent away.
         if event and event.type() == QEvent.Type.ParentChange:
-            self.jobs.closed = False
             if self.parent() is None:
                 self.jobs.shut()
+            elif self.jobs.closed:
+                self.jobs.closed = False
+                self._measure_pace()
         return super().event(event)
 
     def _refresh(self) -> None:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from napari_oriencode.device import mixed_precision
 from napari_oriencode.frames import Frames
+from napari_oriencode.localization.bursts import pooled
 from napari_oriencode.localization.model import Model
 from napari_oriencode.network.channels import BACKGROUND, as_image
 from napari_oriencode.network.detection import Detections, detect
@@ -67,10 +68,17 @@ def search(clip: Clip, model: Model, pixels: int, background: Tensor | None = No
             background[at : at + len(raw)] = model.scales.light(as_image(raw[..., BACKGROUND], shape))
         at += len(raw)
         yield Progress(STAGE, at / len(clip.counts))
-    return clear_of_saturation(Detections.joined(parts), clip.counts[clip.answered(model).start :])
+    return finished(Detections.joined(parts), clip, model)
 
 
-def clear_of_saturation(found: Detections, counts: NDArray[Any]) -> Detections:
+def finished(found: Detections, clip: Clip, model: Model) -> Detections:
+    """Those of the `answered` frames that are clear of saturation, pooled unless the model takes frames singly."""
+    answered = clip.answered(model)
+    found = _clear_of_saturation(found, clip.counts[answered.start :])
+    return pooled(found, (len(answered), *clip.counts.shape[1:])) if model.network.architecture.context else found
+
+
+def _clear_of_saturation(found: Detections, counts: NDArray[Any]) -> Detections:
     """The network has never seen a plateau at the camera's ceiling, and would make up molecules on one."""
     ceiling = (peaks := counts.max((1, 2))).max()
     if np.count_nonzero(counts[peaks == ceiling] == ceiling) <= _MOST_SATURATED:

@@ -1,8 +1,6 @@
 """From any range of a movie's frames to its rows of the table, which are the same however the movie is cut."""
 
-import copy
 import math
-from dataclasses import replace
 from functools import partial
 
 import pandas as pd
@@ -31,7 +29,7 @@ class Localizer:
     """`model` has the movie's own camera. `origin` is the frame, row and column where the movie's crop began."""
 
     def __init__(self, model: Model, room: Room, wif: bool, origin: tuple[int, ...] = (0, 0, 0)) -> None:
-        self._model, self._room = replace(model, network=copy.deepcopy(model.network).to(room.device)), room
+        self._model, self._room = model.with_network_on(room.device), room
         self._scorer = Scorer(model.psf, model.camera, model.depth.trained, room.device) if wif else None
         self._tabulate = Tabulator(model.psf, model.camera.optics.z_factor, origin)
         # A score also depends on the tails of spots beyond its window, but too little for their own context to matter.
@@ -70,7 +68,6 @@ class Localizer:
         shape = len(answered), *clip.counts.shape[1:]
         background = torch.empty(shape, device=device) if self._scorer else None
         found = yield from spanning(search(clip, model, pixels, background), STAGE, 0, share)
-        found = bursts.pooled(found, shape) if context else found
 
         corner = torch.tensor([columns.shown.start, rows.shown.start, 0], device=device)
         placed = found._replace(

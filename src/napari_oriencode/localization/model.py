@@ -1,9 +1,11 @@
 """A trained network with all that it needs, so that one file moves to another machine."""
 
-from dataclasses import dataclass
+import copy
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from napari_oriencode.camera import Camera
@@ -39,6 +41,10 @@ class Model:
     @property
     def depth(self) -> Depth:
         return Depth.of(self.psf, self.z_range_nm)
+
+    def with_network_on(self, device: torch.device) -> "Model":
+        """A copy, since a torch module moves in place."""
+        return replace(self, network=copy.deepcopy(self.network).to(device))
 
     def __str__(self) -> str:
         return f"Model trained for {self.steps} steps, for z within ±{self.z_range_nm:.0f} nm and {self.ranges}."

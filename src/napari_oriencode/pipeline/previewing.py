@@ -1,6 +1,5 @@
 """A quick look before a long job: one frame through the network."""
 
-import copy
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -12,8 +11,7 @@ from numpy.typing import NDArray
 from napari_oriencode.device import Room, choose_device
 from napari_oriencode.io.movies.movie import Movie
 from napari_oriencode.io.movies.selection import EVERYTHING, Selection
-from napari_oriencode.localization.bursts import pooled
-from napari_oriencode.localization.clip import clear_of_saturation, outputs, read_clip
+from napari_oriencode.localization.clip import finished, outputs, read_clip
 from napari_oriencode.localization.model import Model
 from napari_oriencode.localization.tabulate import Tabulator
 from napari_oriencode.network import channels
@@ -62,22 +60,15 @@ def preview(
         clip = yield from within(read_clip(frames, range(at, at + 1), context + bool(context), *area), Progress(STAGE))
         origin = frames.origin[0] + at, frames.origin[1] + top, frames.origin[2] + left
     parts, shape, own = [], clip.counts.shape[1:], at - clip.first - clip.answered(model).start
-    for part in outputs(
-        clip, replace(model, network=copy.deepcopy(model.network).to(on), camera=used), Room(on).pixels
-    ):
+    for part in outputs(clip, replace(model, camera=used).with_network_on(on), Room(on).pixels):
         parts.append(part.cpu())
         yield Progress(STAGE, 0.5)
     raw = torch.cat(parts)
-    found = clear_of_saturation(
-        detect(raw, model.network.thresholds, model.scales, shape), clip.counts[at - clip.first - own :]
-    )
-    found = pooled(found, (len(raw), *shape))
+    found = finished(detect(raw, model.network.thresholds, model.scales, shape), clip, model)
     found = found._replace(frame=found.frame - own).only(found.frame == own)
     views = channels.in_units(raw[own : own + 1], model.scales, shape)
-    light, (pixel, spots) = (
-        views[channels.BACKGROUND, None].clone(),
-        windows_of(model.psf, found.xyz, model.psf.radius_px),
-    )
+    light = views[channels.BACKGROUND, None].clone()
+    pixel, spots = windows_of(model.psf, found.xyz, model.psf.radius_px)
     add_windows(light, found.frame, pixel, spots * found.photons[:, None, None])
     residual = (used.to_photons(clip.counts[at - clip.first], light.device) - light) / used.variance(light).sqrt()
     images = torch.cat([light, residual, views]).numpy()

@@ -94,7 +94,7 @@ def _score(
 ) -> Job[torch.Tensor]:
     low, high = np.clip(np.quantile(spots.xyz[:, 2], [0.002, 0.998]), *psf.z_range_nm).tolist()
     scorer, room, parts = Scorer(psf, camera, (low, high), device), Room(device), []
-    step = max(_CHUNK_PIXELS // movie[:1].size, room.pixels // movie[:1].size, 1)
+    step = max(max(_CHUNK_PIXELS, room.pixels) // (movie.shape[1] * movie.shape[2]), 1)
     for start in range(0, movie.shape[0], step):
         own = spots.between(start, start + step)
         if len(own.frame):

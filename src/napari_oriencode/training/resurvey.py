@@ -7,7 +7,6 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from napari_oriencode.device import Room
-from napari_oriencode.localization.bursts import pooled
 from napari_oriencode.localization.clip import Clip, search
 from napari_oriencode.localization.model import Model
 from napari_oriencode.progress import Job
@@ -37,7 +36,6 @@ def resurvey(
     for clip, photons in zip(counts, clips, strict=True):
         background = torch.empty_like(photons)
         found = yield from search(Clip(clip), model, pixels, background)
-        found = pooled(found, clip.shape) if model.network.architecture.context else found
         spots.append(Spots(found.frame, found.xyz, found.photons))
         windows.append(isolated(photons, background, spots[-1], psf, camera, radius_px))
     if sum(len(found.frame) for found in spots) < LEAST_SPOTS:

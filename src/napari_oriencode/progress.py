@@ -1,7 +1,7 @@
 """A long job is a generator that yields its progress and returns its result."""
 
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
 from dataclasses import dataclass
 from typing import TypeAlias, TypeVar
@@ -14,6 +14,7 @@ WRITTEN = "Written"
 class Progress:
     """`done` runs from 0 to 1 within each stage. A `note` is a line for the user to keep.
 
+    A note is a `warning` if the result may mislead someone who has not read it.
     `sight` is something of the work so far that a window can show.
     """
 
@@ -21,6 +22,7 @@ class Progress:
     done: float = 0.0
     note: str = ""
     sight: object = None
+    warning: bool = False
 
     @classmethod
     def wrote(cls, what: str) -> "Progress":
@@ -28,6 +30,12 @@ class Progress:
 
 
 Job: TypeAlias = Generator[Progress, None, T]
+
+
+def warn(warnings: Iterable[str], stage: str = "Reading", done: float = 0.0) -> Job[None]:
+    """Pass each of the `warnings` to the user, in whichever interface runs the job."""
+    for warning in warnings:
+        yield Progress(stage, done, warning, warning=True)
 
 
 def finish(job: Job[T], report: Callable[[Progress], object] = lambda _: None) -> T:
@@ -51,7 +59,7 @@ def spanning(job: Job[T], stage: str, start: float, stop: float) -> Job[T]:
             except StopIteration as end:
                 result: T = end.value
                 return result
-            yield Progress(stage, start + progress.done * (stop - start))
+            yield Progress(stage, start + progress.done * (stop - start), progress.note, warning=progress.warning)
 
 
 def within(job: Job[T], shown: Progress) -> Job[T]:

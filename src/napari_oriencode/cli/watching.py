@@ -1,6 +1,7 @@
 """Running a job in a terminal."""
 
 import signal
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from threading import Event
@@ -12,7 +13,7 @@ _T = TypeVar("_T")
 
 
 def watch(job: Job[_T]) -> _T:
-    """Run a job under a progress bar; its notes go to standard output."""
+    """Run a job under a progress bar; its notes go to standard output, and its warnings to standard error."""
     from rich import progress as bars
     from rich.console import Console
 
@@ -23,7 +24,9 @@ def watch(job: Job[_T]) -> _T:
 
         def report(progress: Progress) -> None:
             bar.update(task, completed=progress.done, description=countdown.describe(progress))
-            if progress.note:
+            if progress.warning:
+                print(f"Warning: {progress.note}", file=sys.stderr, flush=True)
+            elif progress.note:
                 print(progress.note, flush=True)
 
         return finish(job, report)

@@ -1,11 +1,14 @@
 """The columns of a localization table, under ThunderSTORM's names."""
 
+from collections.abc import Mapping
 from typing import Any, Literal
 
 Format = Literal["thunderstorm", "picasso", "smap"]
 
 ID = "id"
 FRAME = "frame"
+# A recording's channel, from 1. No step joins rows of different channels.
+CHANNEL = "channel"
 X = "x [nm]"
 Y = "y [nm]"
 Z = "z [nm]"
@@ -58,3 +61,21 @@ def axes(rows: Any) -> list[str]:
 def as_seen(rows: Any, axis: str) -> Any:
     """Where the rows lie on the camera's frames, whether or not drift has been corrected."""
     return rows[RAW[axis] if RAW[axis] in rows else axis]
+
+
+def in_stage_nm(record: Mapping[Any, Any]) -> bool:
+    """Whether the table's record says that its z is not corrected for the refractive indices."""
+    return str(record.get("z")).startswith("in the stage's nm")
+
+
+def title(column: str, record: Mapping[Any, Any]) -> str:
+    """A column's label on any picture. `record` is the table's `attrs`, which tell the unit of its z."""
+    label = TITLES.get(column, column)
+    if column in (Z, UNCERTAINTY_Z, RAW[Z]) and in_stage_nm(record):
+        return label.replace("nm", "stage nm")
+    return label
+
+
+def with_step(record: Mapping[Any, Any], step: str, **facts: Any) -> dict[Any, Any]:
+    """The record after one more step. Its "history" lists every step in order, however often one is repeated."""
+    return {**record, "history": [*record.get("history", []), {"step": step, **facts}]}

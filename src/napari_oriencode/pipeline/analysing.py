@@ -90,8 +90,22 @@ def compare(table: AnyTable, truth: AnyTable) -> Job[comparison.Comparison]:
     return (yield from comparison.compare((yield from rows_of(table)), (yield from rows_of(truth))))
 
 
-def render(table: AnyTable, output: File, *, colour: str | None = None, **settings: Any) -> Job[None]:
-    """Draw a table from above, with the hue from the column `colour`. A TIFF with none holds each pixel's count."""
+def render(
+    table: AnyTable,
+    output: File,
+    *,
+    colour: str | None = None,
+    colour_range: tuple[float, float] | None = None,
+    **settings: Any,
+) -> Job[None]:
+    """Draw a table from above, with the hue from the column `colour`. A TIFF with none holds each pixel's count.
+
+    `colour_range` gives the values at the ends of the colour bar; by default they span nearly all rows.
+    """
+    if colour_range and not colour_range[0] < colour_range[1]:
+        raise InputError(
+            f"The colours cannot span {colour_range[0]:g} to {colour_range[1]:g}. Give the lower end first."
+        )
     pixel_nm, output = ImageSettings(**settings).image_pixel_nm, Path(output)
     counts_only = not picture.is_png(output) and not colour
     check_outputs([] if picture.is_our_tiff(output) else [output], sources_of(table))
@@ -103,6 +117,8 @@ def render(table: AnyTable, output: File, *, colour: str | None = None, **settin
     low, high = rendering.extent_nm(rows)
     grid = rendering.Grid.over(low, high, pixel_nm)
     colouring = rendering.Colouring.of(rows, column) if column else None
+    if colouring and colour_range:
+        colouring = colouring._replace(limits=colour_range)
     sums = rendering.histogram(rows, grid, colouring=colouring)
     yield Progress("Rendering", 0.4)
     image = sums.real if counts_only else rendering.painted(sums, _BLUR_NM / pixel_nm, colouring)

@@ -199,15 +199,45 @@ def test_a_range_of_frames_and_a_region(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("frames", "chosen"),
+    [
+        ("1-12:2", np.s_[0:12:2]),
+        ("2-:2", np.s_[1::2]),
+        (" 3 - 10 : 3", np.s_[2:10:3]),
+        ("5-", np.s_[4:]),
+        *((f"2{between}4", np.s_[1:4]) for between in "-,;: "),
+    ],
+)
+def test_frames_with_a_step_or_an_open_end(tmp_path, frames, chosen):
+    tifffile.imwrite(tmp_path / "a.tif", FRAMES)
+    stored = Selection(**Selection(frames=frames).model_dump())
+    with Movie(tmp_path / "a.tif", stored) as movie:
+        np.testing.assert_array_equal(movie[:], FRAMES[chosen])
+        np.testing.assert_array_equal(movie[1:2][0], FRAMES[movie.origin[0] + movie.frame_step])
+
+
+@pytest.mark.parametrize("frames", ["1:2:12", "1-12:0", "1-12:-1", "-5", "7", "1-12:"])
+def test_frames_that_could_mean_anything_are_refused(frames):
+    with pytest.raises(ValueError, match="should look like"):
+        Selection(frames=frames)
+
+
+@pytest.mark.parametrize(
     "options",
     [
+        {"imagej": True, "resolution": (1 / 0.127,) * 2, "metadata": {"unit": "um", "zunit": "nm", "spacing": 20}},
+        {
+            "imagej": True,
+            "resolution": (1 / 0.127, 1 / 127),
+            "metadata": {"unit": "um", "yunit": "nm", "spacing": 0.02},
+        },
         {"imagej": True, "resolution": (1 / 0.127,) * 2, "metadata": {"unit": "um", "spacing": 0.02, "axes": "ZYX"}},
         {
             "ome": True,
             "metadata": {"PhysicalSizeX": 127, "PhysicalSizeXUnit": "nm", "PhysicalSizeZ": 0.02, "axes": "ZYX"},
         },
     ],
-    ids=["ImageJ", "OME"],
+    ids=["ImageJ with a z unit", "ImageJ with a y unit", "ImageJ", "OME"],
 )
 def test_pixel_size_and_z_step_are_read(tmp_path, options):
     tifffile.imwrite(tmp_path / "a.tif", FRAMES, **options)

@@ -81,8 +81,11 @@ def test_experimental_beads_calibrate(public_data, name, pixel_size_nm, z_step_n
         ("stacks/renamed_internalfilenames.ome.tif", {"frames": 10, "positions": 2, "em_gain": 100}),
         (
             "stacks/HeLaS_Control_IFFISH_A647_WF1_MMStack_Pos0.ome.tif",
-            {"frames": 1, "pixel_size_nm": 108, "em_gain": None},
+            {"frames": 1, "pixel_size_nm": 108, "em_gain": 1, "binning": 1, "na": None},
         ),
+        ("stacks/renamed_internalfilenames.ome.tif", {"binning": 4, "na": 0.3, "immersion_index": 1}),
+        ("stacks/cluster.nd2", {"na": 0.95, "immersion_index": 1, "z_step_from_stage": True}),
+        ("beads/tetrapod-nikon", {"na": 1.45, "immersion_index": 1.515, "binning": 1, "z_step_from_stage": True}),
         ("stacks/flu.tif", {"frames": 4, "width": 512}),
         ("stacks/movie.stk", {"frames": 2, "pixel_size_nm": None}),
         ("stacks/ndtiff_v3_12bit", {"frames": 4, "channels": 2}),

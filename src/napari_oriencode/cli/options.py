@@ -10,6 +10,7 @@ from cyclopts import App, Parameter
 from napari_oriencode.calibration.settings import CalibrationSettings
 from napari_oriencode.camera_settings import CameraSettings
 from napari_oriencode.io.movies.selection import Selection
+from napari_oriencode.io.tables.units import PIXEL_SIZE_HELP, UNIT_HELP, Unit
 from napari_oriencode.job_settings import JobSettings, load_settings, overridden
 from napari_oriencode.settings import DEVICE_HELP, UNCHECKED_HELP
 from napari_oriencode.training.settings import TrainingSettings
@@ -50,6 +51,8 @@ STACK_HELP = "a TIFF, STK or ND2 stack, or a folder of single frames"
 Movie = Annotated[Path, Parameter(help=f"The movie: {STACK_HELP}.")]
 BEADS_HELP = f"Bead z-stacks to pool, each {STACK_HELP}; or SMAP's _3dcal.mat."
 Table = Annotated[Path, Parameter(help="From ThunderSTORM, Picasso, SMAP, DECODE, ZOLA-3D or rapidSTORM.")]
+TablePixelSize = Annotated[float | None, Parameter(help=PIXEL_SIZE_HELP)]
+TableUnit = Annotated[Unit | None, Parameter(help=UNIT_HELP)]
 Output = Annotated[Path, Parameter(alias="-o", help="Where to write the result.")]
 Psf = Annotated[Path | None, Parameter(help="From `calibrate`, or SMAP's _3dcal.mat. Without it the job is 2D.")]
 Start = Annotated[Path | None, Parameter(help="A model to train further. Without --psf, its PSF is used.")]

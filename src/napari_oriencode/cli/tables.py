@@ -6,7 +6,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from napari_oriencode.analysis.settings import DriftSettings, ImageSettings, MergeSettings
-from napari_oriencode.cli.options import Output, Table, app
+from napari_oriencode.cli.options import Output, Table, TablePixelSize, TableUnit, app
 from napari_oriencode.cli.watching import watch
 from napari_oriencode.table import Format
 
@@ -22,12 +22,13 @@ def convert(
     *,
     output: Annotated[Output, Parameter(help="A .csv, or Picasso's .hdf5.")],
     format: Annotated[Format | None, Parameter(help="By default the output's suffix decides.")] = None,
-    pixel_size_nm: Annotated[float | None, Parameter(help="For a table that does not give it.")] = None,
+    pixel_size_nm: TablePixelSize = None,
+    unit: TableUnit = None,
 ) -> None:
     """Write another program's table in ThunderSTORM's, Picasso's or SMAP's format."""
     from napari_oriencode.pipeline.tables import convert
 
-    watch(convert(table, output, format, pixel_size_nm))
+    watch(convert(table, output, format, pixel_size_nm, unit))
 
 
 @app.command

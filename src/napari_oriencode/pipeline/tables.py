@@ -6,6 +6,7 @@ import pandas as pd
 
 from napari_oriencode.camera_settings import CameraSettings
 from napari_oriencode.io.tables.files import files_written, format_for, read_table, write_table
+from napari_oriencode.io.tables.units import Unit
 from napari_oriencode.pipeline.files import File, check_outputs, tell
 from napari_oriencode.progress import Job, Progress
 from napari_oriencode.table import Format
@@ -17,11 +18,16 @@ def sources_of(table: AnyTable) -> list[Path]:
     return files_written(Path(table)) if isinstance(table, File) else []
 
 
-def rows_of(table: AnyTable, pixel_size_nm: float | None = None) -> Job[pd.DataFrame]:
+def rows_of(table: AnyTable, pixel_size_nm: float | None = None, unit: Unit | None = None) -> Job[pd.DataFrame]:
+    """`pixel_size_nm` and `unit` serve where the table does not give them."""
     if isinstance(table, pd.DataFrame):
+        camera = table.attrs.get("camera", {})
+        if CameraSettings(pixel_size_nm=pixel_size_nm).pixel_size_nm and not camera.get("pixel_size_nm"):
+            table = table.copy(deep=False)
+            table.attrs["camera"] = camera | {"pixel_size_nm": pixel_size_nm}
         return table
     yield Progress("Reading")
-    rows = read_table(table, pixel_size_nm)
+    rows = read_table(table, pixel_size_nm, unit)
     yield from tell([rows.attrs["origin"]] if "origin" in rows.attrs else [])
     return rows
 
@@ -33,8 +39,14 @@ def export(rows: pd.DataFrame, output: File, format: Format | None = None) -> Jo
     yield Progress.wrote(f"{len(rows):,} localizations to {output}.")
 
 
-def convert(table: File, output: File, format: Format | None = None, pixel_size_nm: float | None = None) -> Job[None]:
+def convert(
+    table: File,
+    output: File,
+    format: Format | None = None,
+    pixel_size_nm: float | None = None,
+    unit: Unit | None = None,
+) -> Job[None]:
     """Read ThunderSTORM's, Picasso's, SMAP's, DECODE's, ZOLA's or rapidSTORM's table, and `export` it."""
-    format, known = format_for(Path(output), format), CameraSettings(pixel_size_nm=pixel_size_nm)
+    format = format_for(Path(output), format)
     check_outputs(files_written(Path(output)), sources_of(table))
-    yield from export((yield from rows_of(table, known.pixel_size_nm)), output, format)
+    yield from export((yield from rows_of(table, pixel_size_nm, unit)), output, format)

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_oriencode.errors import InputError
+from napari_oriencode.io.movies.facts import Facts
 from napari_oriencode.io.movies.planes import UNREADABLE, Planes, blaming
 from napari_oriencode.io.movies.selection import CHOICES, EVERYTHING, Selection
 from napari_oriencode.io.movies.series import open_planes
@@ -21,7 +22,8 @@ _MOST_COUNTS = np.float32(2**32)
 class Movie:
     """Raw counts of `shape` (frames, rows, columns). Slicing it reads those frames, in any thread.
 
-    `origin` is where the selection begins in the whole movie, which has `whole_shape`.
+    `origin` is where the selection begins in the whole movie, which has `whole_shape`. Frame `i` of this
+    one is frame `origin[0] + i * frame_step` of the whole movie, both counted from 0.
     """
 
     def __init__(self, path: str | Path, selection: Selection = EVERYTHING) -> None:
@@ -30,6 +32,7 @@ class Movie:
         self._lock, self._close = Lock(), weakref.finalize(self, planes.close)
         self.files, self.dtype, self.facts = planes.files, planes.dtype, planes.facts
         try:
+            _check_square(self.path, self.facts)
             promised = _plane_numbers(self.path, planes, selection)
             self._numbers = promised[: self._whole_frames(promised)]
             self.cut = planes.cut or len(self._numbers) < len(promised)
@@ -43,7 +46,9 @@ class Movie:
             raise
         self._frames, *area = window
         self._area = tuple(slice(along.start, along.stop) for along in area)
-        self.origin, self.shape = tuple(along.start for along in window), tuple(map(len, window))
+        self.origin = tuple(along.start for along in window)
+        self.shape = tuple(map(len, window))
+        self.frame_step = self._frames.step
 
     def _whole_frames(self, numbers: range) -> int:
         def is_lost(number: int) -> bool:
@@ -88,6 +93,21 @@ class Movie:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _check_square(path: Path, facts: Facts) -> None:
+    if "pixel_height_nm" in facts:
+        width, height = facts["pixel_size_nm"], facts["pixel_height_nm"]
+        raise InputError(
+            f"{path} says that its pixels are {width:g} x {height:g} nm, but square ones are needed. In Fiji's "
+            f"Image > Properties make the height {width:g} nm too, and save it. If they are truly oblong, multiply "
+            f"the table's y by {height / width:.4g} afterwards."
+        )
+    if "binning_y" in facts:
+        raise InputError(
+            f"{path} is binned {facts['binning']:g} x {facts['binning_y']:g}, so its pixels are oblong. "
+            "Record with the same binning along both axes."
+        )
 
 
 def to_choose(sizes: dict[str, int], selection: Selection) -> list[str]:

@@ -8,7 +8,7 @@ import nd2
 from numpy.typing import NDArray
 
 from napari_oriencode.errors import InputError
-from napari_oriencode.io.movies.metadata import gain_in_text, kept
+from napari_oriencode.io.movies import facts as f
 from napari_oriencode.io.movies.planes import Planes, blaming
 
 _AXES = {"T": "T", "Z": "Z", "C": "C", "P": "R", "U": "I"}
@@ -28,13 +28,19 @@ def open_nd2(path: Path) -> Planes:
         def read(index: int) -> NDArray[Any]:
             return file.read_frame(index // channels).reshape(channels, *shape)[index % channels].copy()
 
-        voxel = file.voxel_size()
-        step = next((loop.parameters for loop in file.experiment if loop.type == "ZStackLoop"), None)
-        facts = kept(
-            pixel_size_nm=1000 * voxel.x if voxel.x != 1 else None,
-            z_step_nm=step and 1000 * step.stepUm * (1 if step.bottomToTop else -1),
-        )
-        facts |= gain_in_text(file.text_info.get("description", ""))
-        planes = Planes([path], sizes, shape, file.dtype, read, file.close, facts=facts)
+        planes = Planes([path], sizes, shape, file.dtype, read, file.close, facts=_facts(file))
         stack.pop_all()
         return planes
+
+
+def _facts(file: nd2.ND2File) -> f.Facts:
+    facts = f.in_text(file.text_info.get("description", ""), file.text_info.get("optics", ""))
+    voxel = file.voxel_size()
+    # An uncalibrated file has pixels of 1.
+    if voxel.x != 1:
+        facts |= f.pixel_size(f.in_nm(voxel.x), f.in_nm(voxel.y))
+    for loop in file.experiment:
+        if loop.type == "ZStackLoop":
+            sign = 1 if loop.parameters.bottomToTop else -1
+            facts |= f.stage_step(f.in_nm(sign * loop.parameters.stepUm))
+    return facts

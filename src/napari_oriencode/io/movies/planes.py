@@ -31,7 +31,7 @@ class Planes:
     """`sizes` maps axis letters to lengths, slowest first; `read` takes an index through all of them.
 
     A `cut` file ends before it should, so its last planes may not be readable. `facts` are what
-    its metadata say of `pixel_size_nm`, `em_gain` and `z_step_nm`.
+    its metadata say; the module of that name lists them.
     """
 
     files: list[Path]

@@ -15,7 +15,8 @@ import tifffile
 from numpy.typing import NDArray
 
 from napari_oriencode.errors import InputError
-from napari_oriencode.io.movies.metadata import kept, stage_z_nm
+from napari_oriencode.io.movies.facts import stage_step
+from napari_oriencode.io.movies.metadata import stage_z_nm
 from napari_oriencode.io.movies.planes import Planes, blaming
 from napari_oriencode.io.movies.tiff import open_tiff
 
@@ -159,4 +160,4 @@ def _stage_step(files: list[Path]) -> dict[str, float]:
             heights.append(stage_z_nm(tiff))
     if heights[0] is None or heights[1] is None or len(files) < 3:
         return {}
-    return kept(z_step_nm=round((heights[1] - heights[0]) / (len(files) - 2)))
+    return stage_step(round((heights[1] - heights[0]) / (len(files) - 2)))

@@ -2,12 +2,14 @@
 
 import csv
 from pathlib import Path
+from typing import get_args
 
 import h5py
 import pandas as pd
 import yaml
 
 from napari_oriencode import table as t
+from napari_oriencode.camera_settings import CameraSettings
 from napari_oriencode.errors import InputError
 from napari_oriencode.io.limits import check_size
 from napari_oriencode.io.tables import dialects
@@ -15,6 +17,7 @@ from napari_oriencode.io.tables.decode import read_decode
 from napari_oriencode.io.tables.normalise import normalised
 from napari_oriencode.io.tables.picasso import read_picasso, write_picasso, yaml_path
 from napari_oriencode.io.tables.text import read_text, record_path, writing_csv
+from napari_oriencode.io.tables.units import Unit
 from napari_oriencode.progress import Job, Progress
 from napari_oriencode.table import Format
 
@@ -24,9 +27,12 @@ _ROWS_AT_ONCE = 200_000
 _NOMINAL_PIXEL_NM = 100.0
 
 
-def read_table(path: str | Path, pixel_size_nm: float | None = None) -> pd.DataFrame:
-    """A table in our columns and conventions. `pixel_size_nm` serves where the file does not give one."""
+def read_table(path: str | Path, pixel_size_nm: float | None = None, unit: Unit | None = None) -> pd.DataFrame:
+    """A table in our columns and conventions. `pixel_size_nm` and `unit` serve where the file does not give them."""
     path = Path(path)
+    pixel_size_nm = CameraSettings(pixel_size_nm=pixel_size_nm).pixel_size_nm
+    if unit not in (None, *get_args(Unit)):
+        raise InputError(f"The unit of a table cannot be {unit!r}. Give nm, um or px.")
     if not path.is_file():
         raise InputError(f"There is no table at {path}.")
     try:
@@ -37,7 +43,7 @@ def read_table(path: str | Path, pixel_size_nm: float | None = None) -> pd.DataF
             rows, dialect, record = read_text(path)
         known = record.pop("pixel_nm", None) or record.get("camera", {}).get("pixel_size_nm") or pixel_size_nm
         pixel_nm = (known, known) if isinstance(known, float | int) else known
-        table = normalised(path, rows, dialect, pixel_nm)
+        table = normalised(path, rows, dialect._replace(unit=dialect.unit or unit), pixel_nm)
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text. If it is a table, save it as 'CSV UTF-8'.") from error
     except _DAMAGED as error:

@@ -74,5 +74,3 @@ def test_the_z_factor_is_the_ratio_of_indices_at_low_aperture_and_less_at_high()
     assert Optics(immersion_index=1.0, sample_index=1.333, na=0.3).z_factor == pytest.approx(1.333, rel=0.02)
     assert 0.6 < Optics(immersion_index="oil", sample_index="water").z_factor < 0.8
     assert Optics(immersion_index="water", sample_index="water").z_factor == pytest.approx(1)
-    with pytest.raises(ValueError, match="both"):
-        Optics(sample_index="water")

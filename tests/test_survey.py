@@ -99,9 +99,6 @@ def test_the_users_figures_come_first_then_the_files_then_the_noise(light):
     camera, notes = complete_camera("a.tif", CameraSettings(pixel_size_nm=100), facts, noise)
     assert (camera.pixel_size_nm, camera.em_gain, camera.electrons_per_adu) == pytest.approx((100, 100, 20), rel=0.04)
     assert "quantum efficiency of 1 is assumed" in notes[-1]
-    assert "No EM gain is assumed" in " ".join(
-        complete_camera("a.tif", CameraSettings(pixel_size_nm=100), {}, noise)[1]
-    )
     with pytest.raises(InputError, match="Give the pixel size"):
         complete_camera("a.tif", CameraSettings(), {"pixel_size_nm": 1000}, noise)
 

@@ -66,3 +66,11 @@ class CameraSettings(Settings):
         description="Clock-induced and dark electrons per pixel and frame.",
     )
     optics: Optics = Optics()
+
+    def overridden_by(self, given: "CameraSettings") -> "CameraSettings":
+        """Figure by figure, those of the optics too: whatever `given` leaves empty stays as it is here."""
+        own, changes = (side.model_dump(exclude_unset=True, exclude_none=True) for side in (self, given))
+        figures = own | changes
+        if "optics" in figures:
+            figures["optics"] = self.optics.overridden_by(given.optics)
+        return CameraSettings(**figures)

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from napari_oriencode.errors import InputError
-from napari_oriencode.progress import Job, T
+from napari_oriencode.progress import Job, Progress, T
 
 _FEWEST_PIXELS, _CPU_PIXELS, _MOST_PIXELS = 2**14, 2**18, 2**23
 _BYTES_PER_PIXEL = 1000
@@ -37,6 +37,13 @@ def choose_devices(name: str = "auto") -> list[torch.device]:
     if device.type == "cuda" and device.index is None:
         return [torch.device("cuda", index) for index in range(torch.cuda.device_count())]
     return [device]
+
+
+def use_device(name: str = "auto") -> Job[torch.device]:
+    """The device for a job, which is named to the user, with a warning for each GPU that has to stay idle."""
+    device = choose_device(name)
+    yield Progress("Reading", 0, describe_device(device))
+    return device
 
 
 def describe_device(device: torch.device) -> str:

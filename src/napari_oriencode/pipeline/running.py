@@ -10,11 +10,11 @@ from napari_oriencode.io.movies.movie import Movie
 from napari_oriencode.io.movies.selection import EVERYTHING, Selection
 from napari_oriencode.io.tables.files import files_written
 from napari_oriencode.pipeline.calibrating import calibrate, like_the_movies
-from napari_oriencode.pipeline.cameras import camera_of
+from napari_oriencode.pipeline.cameras import find_camera
 from napari_oriencode.pipeline.files import AnyCamera, File, camera_settings, check_outputs, paths
 from napari_oriencode.pipeline.localizing import localize_to_file
 from napari_oriencode.pipeline.training import train
-from napari_oriencode.progress import Job
+from napari_oriencode.progress import Job, finish
 from napari_oriencode.survey.noise import measure_noise
 from napari_oriencode.training.settings import TrainingSettings
 
@@ -41,7 +41,8 @@ def run(
         raise InputError("A z step, a bead camera or a report needs beads. Give beads, or leave it out for 2D.")
     known, psf = camera_settings(camera), None
     with Movie(movie, selection) as frames:
-        used, _ = camera_of(frames, known, measure_noise(frames), check)
+        # Only so that a wrong camera stops the job at once. Training says what there is to say of it.
+        used = finish(find_camera(frames, known, measure_noise(frames), check))
     check_outputs(
         [*files_written(Path(output)), model_output, report], [movie, *paths(beads or []), camera, bead_camera]
     )

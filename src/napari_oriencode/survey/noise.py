@@ -26,6 +26,7 @@ class Noise(Settings):
     baseline_adu: float
     typical_adu: float
     doubt: float
+    em_register: bool | None = None
 
     @property
     def typical_variance(self) -> float:

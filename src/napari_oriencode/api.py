@@ -1,11 +1,18 @@
-"""The pipeline's jobs as ordinary functions, which return when they are done."""
+"""The pipeline's jobs as ordinary functions, which return when they are done.
 
+A job's warnings are raised as `ResultWarning`, and its notes are logged at level INFO to "napari_oriencode". Each
+job also takes `progress=`, a function that is called with every `Progress`.
+"""
+
+import inspect
+import logging
+import warnings
 from collections.abc import Callable
 from functools import wraps
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
 from napari_oriencode.camera_settings import CameraSettings
-from napari_oriencode.errors import InputError
+from napari_oriencode.errors import InputError, ResultWarning
 from napari_oriencode.io.camera_file import load_camera
 from napari_oriencode.io.movies.selection import Selection
 from napari_oriencode.io.store import load_psf, save_psf
@@ -14,12 +21,14 @@ from napari_oriencode.localization.model import load_model, save_model
 from napari_oriencode.optics import Optics
 from napari_oriencode.pipeline import analysing, calibrating, localizing, reporting, running, scoring, tables, training
 from napari_oriencode.pipeline.describe import info
-from napari_oriencode.progress import Job, finish
+from napari_oriencode.progress import Job, Progress, finish, once
 
 __all__ = [
     "CameraSettings",
     "InputError",
     "Optics",
+    "Progress",
+    "ResultWarning",
     "Selection",
     "calibrate",
     "compare",
@@ -46,15 +55,41 @@ __all__ = [
 ]
 
 _P = ParamSpec("_P")
-_T = TypeVar("_T")
+_T_co = TypeVar("_T_co", covariant=True)
+_Watcher = Callable[[Progress], object]
+_LOG = logging.getLogger("napari_oriencode")
+# From `report` through `finish` and `call` to the line of the user's program.
+_CALLER = 4
 
 
-def _blocking(job: Callable[_P, Job[_T]]) -> Callable[_P, _T]:
+class _Blocking(Protocol[_P, _T_co]):
+    @overload
+    def __call__(self, *args: _P.args, **kwargs: _P.kwargs) -> _T_co: ...
+    @overload
+    def __call__(self, *args: Any, progress: _Watcher | None, **kwargs: Any) -> _T_co: ...
+
+
+def _blocking(job: Callable[_P, Job[_T_co]]) -> _Blocking[_P, _T_co]:
     @wraps(job)
-    def call(*args: _P.args, **kwargs: _P.kwargs) -> _T:
-        return finish(job(*args, **kwargs))
+    def call(*args: Any, progress: _Watcher | None = None, **kwargs: Any) -> _T_co:
+        def report(step: Progress) -> None:
+            if progress:
+                progress(step)
+            if step.warning:
+                warnings.warn(step.note, ResultWarning, stacklevel=_CALLER)
+            elif step.note:
+                _LOG.info(step.note)
 
+        return finish(once(job(*args, **kwargs)), report)
+
+    vars(call)["__signature__"] = _with_progress(inspect.signature(job))
     return call
+
+
+def _with_progress(signature: inspect.Signature) -> inspect.Signature:
+    """So that `help` and editors show the keyword."""
+    added = inspect.Parameter("progress", inspect.Parameter.KEYWORD_ONLY, default=None)
+    return signature.replace(parameters=sorted([*signature.parameters.values(), added], key=lambda each: each.kind))
 
 
 calibrate = _blocking(calibrating.calibrate)

@@ -69,8 +69,12 @@ class CameraSettings(Settings):
 
     def overridden_by(self, given: "CameraSettings") -> "CameraSettings":
         """Figure by figure, those of the optics too: whatever `given` leaves empty stays as it is here."""
-        own, changes = (side.model_dump(exclude_unset=True, exclude_none=True) for side in (self, given))
-        figures = own | changes
-        if "optics" in figures:
-            figures["optics"] = self.optics.overridden_by(given.optics)
+        optics = self.optics.overridden_by(given.optics)
+        figures = self.figures_given() | given.figures_given()
+        if optics != Optics():
+            figures["optics"] = optics
         return CameraSettings(**figures)
+
+    def figures_given(self) -> dict[str, Any]:
+        """The camera's own, without the optics or the defaults that nobody chose."""
+        return self.model_dump(exclude_unset=True, exclude_none=True, exclude={"optics"})

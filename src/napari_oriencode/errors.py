@@ -9,6 +9,10 @@ class InputError(Exception):
     """A file or a setting cannot be used. The message names it, the cause and the remedy."""
 
 
+class ResultWarning(UserWarning):
+    """The job went on, but its result may mislead someone who has not read this."""
+
+
 def explain(error: BaseException, titles: Mapping[str, str] | None = None) -> str:
     """One line for any failure, with no traceback. `titles` are the names that the user knows settings by."""
     text = next(iter(str(error).strip().splitlines()), "")

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias, TypeVar
 
 T = TypeVar("T")
@@ -50,8 +50,7 @@ def finish(job: Job[T], report: Callable[[Progress], object] = lambda _: None) -
             report(progress)
 
 
-def spanning(job: Job[T], stage: str, start: float, stop: float) -> Job[T]:
-    """A job as the part from `start` to `stop` of a larger one's `stage`."""
+def _relayed(job: Job[T], change: Callable[[Progress], Progress]) -> Job[T]:
     with closing(job):
         while True:
             try:
@@ -59,7 +58,25 @@ def spanning(job: Job[T], stage: str, start: float, stop: float) -> Job[T]:
             except StopIteration as end:
                 result: T = end.value
                 return result
-            yield Progress(stage, start + progress.done * (stop - start), progress.note, warning=progress.warning)
+            yield change(progress)
+
+
+def once(job: Job[T]) -> Job[T]:
+    """A job that does not repeat itself: its stages may each name the same device, or warn of the same thing."""
+    said: set[str] = set()
+
+    def unless_said(progress: Progress) -> Progress:
+        if progress.note in said:
+            return replace(progress, note="", warning=False)
+        said.add(progress.note)
+        return progress
+
+    return _relayed(job, unless_said)
+
+
+def spanning(job: Job[T], stage: str, start: float, stop: float) -> Job[T]:
+    """A job as the part from `start` to `stop` of a larger one's `stage`."""
+    return _relayed(job, lambda part: replace(part, stage=stage, done=start + part.done * (stop - start), sight=None))
 
 
 def within(job: Job[T], shown: Progress) -> Job[T]:

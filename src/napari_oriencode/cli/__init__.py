@@ -12,7 +12,8 @@ from pydantic import ValidationError
 from napari_oriencode.analysis.settings import ImageSettings, MergeSettings
 from napari_oriencode.calibration.settings import CalibrationSettings
 from napari_oriencode.cli import movies, tables  # noqa: F401 (they register their commands)
-from napari_oriencode.cli.options import CameraFlags, app, flag
+from napari_oriencode.cli.camera_flags import CameraFlags
+from napari_oriencode.cli.options import app, flag
 from napari_oriencode.errors import explain
 from napari_oriencode.io.movies.selection import Selection
 from napari_oriencode.training.settings import TrainingSettings

@@ -10,12 +10,11 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from napari_oriencode.calibration.settings import CalibrationSettings
+from napari_oriencode.cli.camera_flags import BeadCamera, Camera, CameraFlags, named_or_stored
 from napari_oriencode.cli.options import (
     BEADS_HELP,
     STACK_HELP,
     Calibration,
-    Camera,
-    CameraFlags,
     Device,
     Movie,
     NoWif,
@@ -107,6 +106,7 @@ def calibrate(
     output: Annotated[Output, Parameter(help="The PSF to write. Its report goes beside it, with .png added.")],
     calibration: Calibration = _CALIBRATION,
     camera: Camera = _CAMERA,
+    bead_camera: BeadCamera = None,
     part: Part = EVERYTHING,
     settings: SettingsFile = None,
     device: Device = "auto",
@@ -115,8 +115,9 @@ def calibrate(
     from napari_oriencode.pipeline.calibrating import calibrate, like_the_movies
 
     stored, report = stored_in(settings, output), output.with_name(f"{output.name}.png")
+    theirs = named_or_stored(bead_camera, stored.bead_camera, output, report)
     # In a settings file, frames and region are the movie's.
-    known, channel = like_the_movies(beads, camera.settings(stored.camera, output), stored.bead_camera, stored.part)
+    known, channel = like_the_movies(beads, camera.settings(stored.camera, output), theirs, stored.part)
     options: dict[str, Any] = {
         "selection": overridden(channel, part),
         "output": output,
@@ -194,7 +195,7 @@ def run(
     beads: Annotated[list[Path] | None, Parameter(help=f"{BEADS_HELP} Without beads the job is 2D.")] = None,
     calibration: Calibration = _CALIBRATION,
     camera: Camera = _CAMERA,
-    bead_camera: Annotated[str | None, Parameter(help="The beads' own settings, if any.", group="Camera")] = None,
+    bead_camera: BeadCamera = None,
     training: Training = _TRAINING,
     part: Part = EVERYTHING,
     settings: SettingsFile = None,

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from threading import Event
 from typing import TypeVar
 
-from napari_oriencode.progress import Countdown, Job, Progress, finish
+from napari_oriencode.progress import Countdown, Job, Progress, finish, once
 
 _T = TypeVar("_T")
 
@@ -29,7 +29,7 @@ def watch(job: Job[_T]) -> _T:
             elif progress.note:
                 print(progress.note, flush=True)
 
-        return finish(job, report)
+        return finish(once(job), report)
 
 
 @contextmanager

@@ -46,7 +46,7 @@ def find_camera_for_model(model: Model, movie: Movie, known: CameraSettings, che
     name = movie.path.name
     known = with_pixels_of(model.psf, "model", known, movie)
     optics, notes = completed_optics(name, model.camera.optics.overridden_by(known.optics), movie.facts)
-    given = known.model_dump(exclude_unset=True, exclude_none=True, exclude={"optics"})
+    given = known.figures_given()
     changed = [key for key, value in given.items() if value != getattr(model.camera, key)]
     expected = model.camera.model_copy(update={**given, "optics": optics})
     earlier = Earlier(model.camera, model.noise)

@@ -62,7 +62,7 @@ def test_beads_left_out_of_the_calibration_are_recovered(public_data, name):
 
 @pytest.mark.parametrize(
     ("name", "pixel_size_nm", "z_step_nm"),
-    [("zStack-25nm.tif", 160, 25), ("single_bead.tif", 110, 10), ("tetrapod-nikon", None, None)],
+    [("zStack-25nm.tif", 160, 25), ("single_bead.tif", 110, 10), ("tetrapod-nikon", None, -100)],
 )
 def test_experimental_beads_calibrate(public_data, name, pixel_size_nm, z_step_nm):
     result = api.calibrate(

@@ -1,8 +1,9 @@
 """One channel and position of a recording, read a few frames at a time."""
 
 import math
-import weakref
 from bisect import bisect_left
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from threading import Lock
 from typing import Any, Self
@@ -21,6 +22,7 @@ _MOST_COUNTS = np.float32(2**32)
 
 class Movie:
     """Raw counts of `shape` (frames, rows, columns). Slicing it reads those frames, in any thread.
+    Between two reads it holds no file open.
 
     `origin` is where the selection begins in the whole movie, which has `whole_shape`. Frame `i` of this
     one is frame `origin[0] + i * frame_step` of the whole movie, both counted from 0.
@@ -29,26 +31,33 @@ class Movie:
     def __init__(self, path: str | Path, selection: Selection = EVERYTHING) -> None:
         self.path = Path(path)
         self._planes = planes = open_planes(self.path)
-        self._lock, self._close = Lock(), weakref.finalize(self, planes.close)
-        self.files, self.dtype, self.facts = planes.files, planes.dtype, planes.facts
-        try:
-            _check_square(self.path, self.facts)
-            promised = _plane_numbers(self.path, planes, selection)
+        self._lock = Lock()
+        self.files = planes.files
+        self.dtype = planes.dtype
+        self.facts = planes.facts
+        _check_square(self.path, self.facts)
+        promised = _plane_numbers(self.path, planes, selection)
+        with self._reading():
             self._numbers = promised[: self._whole_frames(promised)]
-            self.cut = planes.cut or len(self._numbers) < len(promised)
-            self.whole_shape = (len(self._numbers), *planes.frame_shape)
-            window = selection.window(self.whole_shape)
-            if not window:
-                size = "{0} frames of {2} x {1} pixels".format(*self.whole_shape)
-                raise InputError(f"The frames or the region chosen are not within {self.path}, which has {size}.")
-        except BaseException:
-            self.close()
-            raise
+        self.cut = planes.cut or len(self._numbers) < len(promised)
+        self.whole_shape = (len(self._numbers), *planes.frame_shape)
+        window = selection.window(self.whole_shape)
+        if not window:
+            size = "{0} frames of {2} x {1} pixels".format(*self.whole_shape)
+            raise InputError(f"The frames or the region chosen are not within {self.path}, which has {size}.")
         self._frames, *area = window
         self._area = tuple(slice(along.start, along.stop) for along in area)
         self.origin = tuple(along.start for along in window)
         self.shape = tuple(map(len, window))
         self.frame_step = self._frames.step
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        with self._lock:
+            try:
+                yield
+            finally:
+                self._planes.release()
 
     def _whole_frames(self, numbers: range) -> int:
         def is_lost(number: int) -> bool:
@@ -66,8 +75,9 @@ class Movie:
     @property
     def notes(self) -> list[str]:
         """What the user should know of how the movie was read."""
-        frames, notes = self.whole_shape[0], []
-        if 1 < len(self.files) < frames:
+        frames = self.whole_shape[0]
+        notes = []
+        if 1 < len(self.files) < frames and self._planes.in_parts:
             notes.append(f"{self.files[0].name} goes on over {len(self.files)} files, with {frames:,} frames in all.")
         if self.cut:
             notes.append(f"{self.path.name} was cut short; its {frames:,} whole frames are used.")
@@ -76,7 +86,7 @@ class Movie:
     def __getitem__(self, frames: slice) -> NDArray[Any]:
         indices = self._frames[frames]
         counts = np.empty((len(indices), *self.shape[1:]), self.dtype)
-        with self._lock, blaming(self.path):
+        with self._reading(), blaming(self.path):
             for place, index in enumerate(indices):
                 counts[place] = frame = self._planes.read(self._numbers[index])[self._area]
                 if frame.dtype.kind == "f" and not (abs(frame) < _MOST_COUNTS).all():
@@ -86,7 +96,8 @@ class Movie:
         return counts
 
     def close(self) -> None:
-        self._close()
+        with self._lock:
+            self._planes.release()
 
     def __enter__(self) -> Self:
         return self

@@ -26,11 +26,10 @@ def open_nd2(path: Path) -> Planes:
         shape, channels = (file.sizes["Y"], file.sizes["X"]), sizes.get("C", 1)
 
         def read(index: int) -> NDArray[Any]:
+            file.open()
             return file.read_frame(index // channels).reshape(channels, *shape)[index % channels].copy()
 
-        planes = Planes([path], sizes, shape, file.dtype, read, file.close, facts=_facts(file))
-        stack.pop_all()
-        return planes
+        return Planes([path], sizes, shape, file.dtype, read, file.close, facts=_facts(file))
 
 
 def _facts(file: nd2.ND2File) -> f.Facts:

@@ -31,7 +31,10 @@ class Planes:
     """`sizes` maps axis letters to lengths, slowest first; `read` takes an index through all of them.
 
     A `cut` file ends before it should, so its last planes may not be readable. `facts` are what
-    its metadata say; the module of that name lists them.
+    its metadata say; the module of that name lists them. `begun` is when the recording began, if its files say.
+    A recording `in_parts` goes on in time from one file to the next.
+
+    No file is open until `read` opens one, and `release` closes it again: macOS allows a program only 256.
     """
 
     files: list[Path]
@@ -39,9 +42,11 @@ class Planes:
     frame_shape: tuple[int, int]
     dtype: np.dtype[Any]
     read: Callable[[int], NDArray[Any]]
-    close: Callable[[], object]
+    release: Callable[[], object]
     cut: bool = False
     facts: dict[str, float] = field(default_factory=dict)
+    begun: str | None = None
+    in_parts: bool = False
 
     def __post_init__(self) -> None:
         if max(self.frame_shape) > LONGEST_SIDE_PX or self.count > MOST_FRAMES:

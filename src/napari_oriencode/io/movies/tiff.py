@@ -19,25 +19,62 @@ from napari_oriencode.io.movies.metadata import tiff_facts
 from napari_oriencode.io.movies.planes import Planes, blaming
 
 _Reader = Callable[[int], NDArray[Any]]
+# tifffile signs as this version of ImageJ, and its newer releases mark every stack of unnamed planes as a composite.
+_TIFFFILES_IMAGEJ = "1.11a"
+_MOST_CHANNELS_UNNAMED = 4
+# ImageJ can show no more.
+_MOST_CHANNELS_IN_COMPOSITE = 8
 
 
 def open_tiff(path: Path) -> Planes:
     if not path.stat().st_size:
         raise InputError(f"{path} is empty.")
-    with blaming(path), ExitStack() as stack:
-        tiff = stack.enter_context(tifffile.TiffFile(path))
+    with blaming(path), tifffile.TiffFile(path) as tiff:
         page = tiff.pages.first
         if page.samplesperpixel > 1 or page.dtype is None or page.dtype.kind not in "uif":
             raise InputError(f"{path} is a colour or a binary image. The camera's raw frames are needed.")
         cut = _ends_early(tiff)
-        sizes, read = (cut and _what_is_left(tiff)) or _as_found(path, tiff)
-        # ImageJ calls the planes of any stack channels unless it is told otherwise.
-        if list(sizes) == ["C"] and tiff.is_imagej and not tiff.is_micromanager and not tiff.is_ome:
-            sizes = {"C": sizes["C"]} if (tiff.imagej_metadata or {}).get("mode") == "composite" else {"I": sizes["C"]}
+        left = _what_is_left(tiff) if cut else None
+        sizes, read_plane = left or _as_found(path, tiff)
+        if list(sizes) == ["C"] and _are_frames(tiff, sizes["C"]):
+            sizes = {"I": sizes["C"]}
+
+        def read(index: int) -> NDArray[Any]:
+            if tiff.filehandle.closed:
+                tiff.filehandle.open()
+            return read_plane(index)
+
+        files = [path] if left else _files_of(path, tiff)
         shape = page.imagelength, page.imagewidth
-        planes = Planes([path], sizes, shape, page.dtype, read, tiff.close, cut, tiff_facts(tiff))
-        stack.pop_all()
-        return planes
+        begun = _summary(tiff).get("StartTime")
+        return Planes(files, sizes, shape, page.dtype, read, tiff.filehandle.close, cut, tiff_facts(tiff), begun)
+
+
+def _summary(tiff: tifffile.TiffFile) -> dict[str, Any]:
+    return (tiff.micromanager_metadata or {}).get("Summary", {}) if tiff.is_micromanager else {}
+
+
+def _are_frames(tiff: tifffile.TiffFile, channels: int) -> bool:
+    """ImageJ and tifffile call the planes of any stack channels, unless they are told otherwise."""
+    if tiff.is_micromanager:
+        return False
+    if tiff.is_ome:
+        return 'Creator="tifffile' in (tiff.ome_metadata or "") and channels > _MOST_CHANNELS_UNNAMED
+    header = tiff.imagej_metadata
+    if not header:
+        return False
+    by_tifffile = header.get("ImageJ") == _TIFFFILES_IMAGEJ and "LUTs" not in header
+    most = _MOST_CHANNELS_UNNAMED if by_tifffile else _MOST_CHANNELS_IN_COMPOSITE
+    return header.get("mode") != "composite" or channels > most
+
+
+def _files_of(path: Path, tiff: tifffile.TiffFile) -> list[Path]:
+    """Those that the header or an index joins, in the order of their first frames."""
+    if tiff.series[0].kind not in ("ome", "mmstack", "ndtiff"):
+        return [path]
+    own = tiff.filehandle.name
+    found = dict.fromkeys(page.parent.filehandle.name for series in tiff.series for page in series if page is not None)
+    return [path if name == own else path.with_name(name) for name in found] or [path]
 
 
 def _next_directory(tiff: tifffile.TiffFile) -> int:
@@ -100,8 +137,7 @@ def _as_found(path: Path, tiff: tifffile.TiffFile) -> tuple[dict[str, int], _Rea
     first = tiff.series[0]
     if first.axes[-2:] != "YX":
         raise InputError(f"{path} has its axes in the order {first.axes}. Save it with the frames first.")
-    summary = (tiff.micromanager_metadata or {}).get("Summary", {}) if tiff.is_micromanager else {}
-    if first.kind in ("generic", "uniform") and summary.get("Channels", 1) > 1:
+    if first.kind in ("generic", "uniform") and _summary(tiff).get("Channels", 1) > 1:
         raise InputError(f"{path} has several channels, but its index of them is lost. Save one channel from Fiji.")
     sizes = _named(first.axes, list(first.shape[:-2]))
     parts = [series for series in tiff.series if series.shape[-2:] == first.shape[-2:]]

@@ -14,7 +14,7 @@ import pyarrow
 import pyarrow.csv
 
 from napari_oriencode import table as t
-from napari_oriencode.io.atomic import replacing
+from napari_oriencode.io.atomic import replacing_all
 from napari_oriencode.io.limits import check_size
 from napari_oriencode.io.tables import dialects, spreadsheet
 from napari_oriencode.io.tables.dialects import Dialect
@@ -61,8 +61,7 @@ def writing_csv(path: Path, record: Mapping[Any, object]) -> Iterator[Callable[[
     """A function that appends rows. The table and its record appear when the block ends well."""
     pending: deque[Future[pyarrow.Buffer]] = deque()
     with (
-        replacing(record_path(path)) as beside,
-        replacing(path) as temporary,
+        replacing_all(path, record_path(path)) as (temporary, beside),
         temporary.open("wb") as file,
         ThreadPoolExecutor(threads := min(pyarrow.cpu_count(), _MOST_THREADS)) as pool,
     ):

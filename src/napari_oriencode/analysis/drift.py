@@ -1,118 +1,196 @@
-"""Drift from the sample's own structure: the shifts that bring each stretch of time onto all the others.
+"""Drift from the sample's own structure, along those axes on which the structure gives evidence of it.
 
-Cross-correlation finds the lateral shifts roughly. They and z are then refined on pairs of nearby bursts, by
-making the sum of a Gaussian of the pairs' distances as large as it can be.
+Two independent halves of the bursts are aligned, each alone. An axis is fixed if each half is sharp along it under the
+other's trace, and if the two traces agree. Only then are all bursts aligned together.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import fft, ndimage
-from scipy.spatial import KDTree
+from numpy.typing import NDArray
 
 from napari_oriencode import table as t
-from napari_oriencode.analysis.linking import Array, Indices, bursts_of, links, means, sigmas_nm
-from napari_oriencode.analysis.trace import LEAST_SEGMENTS, Drift, as_trace, frames_of, smoothed
+from napari_oriencode.analysis import alignment
+from napari_oriencode.analysis.alignment import MEDIUM_NM, NARROW_NM, WIDE_NM, Bursts, Path
+from napari_oriencode.analysis.linking import Array, bursts_of, links, means, sigmas_nm
+from napari_oriencode.analysis.pairs import likeness, sharpness
+from napari_oriencode.analysis.trace import LEAST_SEGMENTS, Drift, as_trace, frames_of, named
 from napari_oriencode.errors import InputError
 from napari_oriencode.progress import Job, Progress
 
 STAGE = "Measuring drift"
-_BURSTS_PER_SEGMENT, _MOST_SEGMENTS, _MOST_ROUGH_SEGMENTS = 350, 300, 40
-# A wide field is folded onto itself, which keeps the peak of a cross-correlation where it is.
-_BIN_NM, _MOST_BINS, _LONGEST_JUMP_NM = 30.0, 1024, 1000.0
-# The Gaussian's lateral and axial σ in each round.
-_ROUNDS_NM = (50.0, 300.0), (35.0, 120.0), (28.0, 70.0), (28.0, 70.0)
-_ITERATIONS, _MOST_PAIRS, _REACH = 10, 1_500_000, 3.0
-# Noise alone would make the shifts of neighbouring segments differ by more than this.
-_MOST_SCATTER_NM = 25.0
+_BURSTS_PER_SEGMENT = 350
+_MOST_SEGMENTS = 300
+# Where the halves disagree, segments this many times as long are tried.
+_LONGER = 4
+_MOST_PAIRS = 1_500_000
+_MOST_PAIRS_IN_HALF = 400_000
+# The edges of the field, and the fading of molecules away from focus, alone make x, y and z nearly this sharp.
+_LEAST_SHARPNESS = np.array([0.012, 0.012, 0.08])
+_SIGNIFICANT = 4.0
+# An axis is lost with a direction that the structure leaves open, if that has this much of it.
+_MOST_LEAN = 0.1
+# The RMS error in x, y and z that a trace may have; three times as much if that is a small share of the drift.
+_GOOD_ERROR_NM = np.array([10.0, 10.0, 25.0])
+_SMALL_SHARE = 0.2
+# A drift under this many times its own error is taken for none.
+_LEAST_DRIFT_ERRORS = 1.5
+# A sample that is thicker than this at any one time may be cut off by the z range.
+_THICK_NM = 600.0
+# What the frames before and after any moment must have in common, as a share of what each have among themselves.
+_LEAST_LIKENESS = 0.3
+# Where the trace moves by this many of the kernel's σ within a segment, that very segment must lie on the others.
+_FAST_SIGMAS = 4.0
+_LEAST_LIKENESS_IF_FAST = 0.65
 _TOO_LITTLE = "Use fiducials, or leave the drift uncorrected."
 
 
+class _Evidence(NamedTuple):
+    """One half's `path` in `count` segments, and for each axis what the two halves say of it."""
+
+    path: Path
+    count: int
+    sharp: NDArray[np.bool_]
+    fixed: NDArray[np.bool_]
+    error_nm: Array
+
+
 def drift_from_structure(rows: pd.DataFrame) -> Job[Drift]:
-    frames, axes = frames_of(rows), t.axes(rows)
-    burst, weights = bursts_of(len(rows), *(yield from links(rows))), sigmas_nm(rows, t.UNCERTAINTY_XY) ** -2
-    time, *position = (means(burst, rows[name].to_numpy(), weights) for name in (t.FRAME, *axes))
-    xyz, count = np.column_stack(position), min(len(time) // _BURSTS_PER_SEGMENT, _MOST_SEGMENTS)
-    if count < LEAST_SEGMENTS or (segment := _segments(time, count)).max() + 1 < LEAST_SEGMENTS:
+    """Of a table of one channel."""
+    frames = frames_of(rows)
+    axes = t.axes(rows)
+    bursts = yield from _bursts(rows)
+    count = min(len(bursts.time) // _BURSTS_PER_SEGMENT, _MOST_SEGMENTS)
+    if count < LEAST_SEGMENTS or alignment.segments(bursts.time, count).max() + 1 < LEAST_SEGMENTS:
         raise InputError(
-            f"The table has {len(time):,} bursts in {len(frames):,} frames, too few to measure drift on: it takes "
-            f"{LEAST_SEGMENTS * _BURSTS_PER_SEGMENT:,}, in {LEAST_SEGMENTS} frames or more. {_TOO_LITTLE}"
+            f"The table has {len(bursts.time):,} bursts in {len(frames):,} frames, too few to measure drift on: it "
+            f"takes {LEAST_SEGMENTS * _BURSTS_PER_SEGMENT:,}, in {LEAST_SEGMENTS} frames or more. {_TOO_LITTLE}"
         )
+    evidence = yield from _best_evidence(bursts, frames.astype(float), count)
+    if not evidence.fixed.any():
+        raise InputError(
+            "The localizations show too little structure to measure drift on: two halves of them do not give the same "
+            f"trace. {_TOO_LITTLE}"
+        )
+    path = evidence.path._replace(shifts=evidence.path.shifts * evidence.fixed)
+    path = yield from alignment.rescued(bursts, path, count, evidence.fixed, _MOST_PAIRS, Progress(STAGE, 0.6))
+    for done in 0.7, 0.8:
+        progress = Progress(STAGE, done)
+        path = yield from alignment.refined(
+            bursts, path, evidence.count, evidence.fixed, NARROW_NM, _MOST_PAIRS, progress
+        )
+    yield Progress(STAGE, 0.95)
+    _check_unbroken(bursts, path, evidence.count)
+
+    moving = path.at(bursts.time).std(0) > _LEAST_DRIFT_ERRORS * evidence.error_nm
+    trace = as_trace(frames, path.shifts * (moving & evidence.fixed), axes)
+    unfixed = tuple(axis for axis, fixed in zip(axes, evidence.fixed, strict=True) if not fixed)
+    warning = f"The sample's structure does not fix {named(unfixed)}, so it shows no drift there. Fiducials would."
+    return Drift(trace, "the sample's structure", unfixed=unfixed, warnings=(warning,) if unfixed else ())
+
+
+def _bursts(rows: pd.DataFrame) -> Job[Bursts]:
+    burst = bursts_of(len(rows), *(yield from links(rows)))
+    weights = sigmas_nm(rows, t.UNCERTAINTY_XY) ** -2
+    # Rounding keeps the bursts of one frame at exactly one time.
+    time = means(burst, rows[t.FRAME].to_numpy(), weights).round(3)
+    order = np.argsort(time, kind="stable")
+    xyz = np.column_stack([means(burst, rows[axis].to_numpy(), weights)[order] for axis in t.axes(rows)])
+    z_range_nm = None
+    if t.Z in rows:
+        stretches = np.array_split(xyz[:, 2], min(len(xyz), LEAST_SEGMENTS))
+        if np.median([np.ptp(np.quantile(z, [0.05, 0.95])) for z in stretches]) > _THICK_NM:
+            z_range_nm = np.quantile(xyz[:, 2], [0.005, 0.995])
+    return Bursts(time[order], xyz, z_range_nm)
+
+
+def _best_evidence(bursts: Bursts, frames: Array, count: int) -> Job[_Evidence]:
+    """With the shortest segments that fix as many axes as any do."""
+    every = np.ones(bursts.xyz.shape[1], bool)
+    tried = []
+    while True:
+        evidence = yield from _evidence(bursts, frames, count, every)
+        if evidence.sharp.any() and not evidence.sharp[:2].all():
+            # Shifts that wander along an open direction would spoil the others.
+            evidence = yield from _evidence(bursts, frames, count, evidence.sharp)
+        tried.append(evidence)
+        settled = evidence.fixed[:2].any() and (evidence.fixed == evidence.sharp).all()
+        if settled or count == LEAST_SEGMENTS:
+            return max(tried, key=lambda each: int(each.fixed.sum()))
+        count = max(count // _LONGER, LEAST_SEGMENTS)
+
+
+def _evidence(bursts: Bursts, frames: Array, count: int, free: NDArray[np.bool_]) -> Job[_Evidence]:
+    first = np.random.default_rng(0).uniform(size=len(bursts.time)) < 0.5
+    halves = bursts.only(first), bursts.only(~first)
+    paths = []
+    for index, half in enumerate(halves):
+        progress = Progress(STAGE, 0.3 * index)
+        path = yield from alignment.roughly(half, frames, count, free, progress)
+        for kernel_nm in WIDE_NM, MEDIUM_NM, NARROW_NM:
+            if kernel_nm is NARROW_NM:
+                path = yield from alignment.rescued(half, path, count, free, _MOST_PAIRS_IN_HALF, progress)
+            path = yield from alignment.refined(half, path, count, free, kernel_nm, _MOST_PAIRS_IN_HALF, progress)
+        paths.append(path)
+    sharp = free & _sharp_axes(halves, paths, count)
+
+    one, other = (path.at(bursts.time) for path in paths)
+    apart = abs(one - other - np.median(one - other, axis=0))
+    # A quantile forgives the few frames by which a jump may differ. All bursts together err by half the difference.
+    error_nm = np.quantile(apart, 0.98, axis=0) / 2.33 / 2
+    good_nm = _GOOD_ERROR_NM[: len(free)]
+    allowed_nm = np.clip(_SMALL_SHARE * np.minimum(one.std(0), other.std(0)), good_nm, 3 * good_nm)
+    return _Evidence(paths[0], count, sharp, sharp & (error_nm < allowed_nm), error_nm)
+
+
+def _sharp_axes(halves: tuple[Bursts, Bursts], paths: list[Path], count: int) -> NDArray[np.bool_]:
+    """Each half is judged under the other's path, which cannot have been fitted to its chance pairs."""
+    matrices = []
+    noises = []
+    for half, path in zip(halves, paths[::-1], strict=True):
+        segment = alignment.segments(half.time, count)
+        matrix, noise = sharpness(alignment.pairs_on(half, path, segment, NARROW_NM, _MOST_PAIRS_IN_HALF))
+        matrices.append(matrix)
+        noises.append(noise)
+    axes = len(matrices[0])
+    least = _LEAST_SHARPNESS[:axes] + _SIGNIFICANT * np.linalg.norm(noises) / 2
+    surplus, directions = np.linalg.eigh(np.mean(matrices, axis=0) - np.diag(least))
+    open_nm = directions[:, surplus <= 0] * NARROW_NM[:axes, None]
+    return np.asarray(np.linalg.norm(open_nm / np.linalg.norm(open_nm, axis=0), axis=1) < _MOST_LEAN)
+
+
+def _check_unbroken(bursts: Bursts, path: Path, count: int) -> None:
+    """Both halves would agree in laying one structure on another, or in passing over a slide that is too fast."""
+    segment = alignment.segments(bursts.time, count, path.jumps)
+    excess, variance = likeness(alignment.pairs_on(bursts, path, segment, NARROW_NM, _MOST_PAIRS))
     sizes = np.bincount(segment).astype(float)
-    times, trace = np.bincount(segment, time) / sizes, np.zeros((len(frames), len(axes)))
+    possible = np.outer(sizes, sizes) - np.diag(sizes**2)
+    starts = bursts.time[np.searchsorted(segment, np.arange(len(sizes)))]
 
-    def at(moments: Array) -> Array:
-        return np.column_stack([np.interp(moments, frames, values) for values in trace.T])
+    def alike(one: slice, other: slice) -> tuple[float, float]:
+        """The least and the most that two runs of segments may have in common, for each pair of their bursts."""
+        margin = _SIGNIFICANT * np.sqrt(variance[one, other].sum())
+        low, high = (excess[one, other].sum() + np.array([-margin, margin])) / max(possible[one, other].sum(), 1)
+        return low, high
 
-    rough = _segments(time, min(max(count // 3, LEAST_SEGMENTS), _MOST_ROUGH_SEGMENTS))
-    rough_times = np.bincount(rough, time) / np.bincount(rough)
-    for axis, values in enumerate((yield from _correlate(xyz[:, :2], rough)).T):
-        trace[:, axis] = np.interp(frames, rough_times, values)
-    for done, (lateral_nm, axial_nm) in enumerate(_ROUNDS_NM):
-        scale = np.array([lateral_nm, lateral_nm, axial_nm])[: len(axes)]
-        progress = Progress(STAGE, 0.2 + 0.8 * done / len(_ROUNDS_NM))
-        shifts = at(times) + scale * (yield from _refine((xyz - at(time)) / scale, segment, progress))
-        trace = smoothed(times, shifts, sizes, frames.astype(float))
-    # The spread of second differences of independent errors is √6 σ, and their median size 0.67 of that.
-    if np.median(abs(np.diff(shifts[:, :2], 2, axis=0))) / 0.67 / 6**0.5 > _MOST_SCATTER_NM:
-        raise InputError(f"The localizations show too little structure to measure drift on. {_TOO_LITTLE}")
-    return Drift(as_trace(frames, trace, axes), "the sample's structure")
-
-
-def _segments(time: Array, count: int) -> Indices:
-    """Stretches with equally many bursts, cut also at long pauses, since the sample moves on in those."""
-    ordered = np.sort(time)
-    edges = ordered[len(time) * np.arange(1, count) // count]
-    pauses = np.flatnonzero(np.diff(ordered) > np.ptp(time) / count) + 1
-    edges[np.minimum(np.round(pauses * count / len(time)).astype(int), count - 1).clip(1) - 1] = ordered[pauses]
-    return np.unique(np.searchsorted(np.sort(edges), time, side="right"), return_inverse=True)[1]
-
-
-def _correlate(xy: Array, segment: Indices) -> Job[Array]:
-    """Each segment's shift against all before it, looked for near that of the last."""
-    side = fft.next_fast_len(int(min(np.ptp(xy, axis=0).max() / _BIN_NM + 64, _MOST_BINS)), real=True)
-    pixel, lags = (xy // _BIN_NM).astype(np.int64) % side, fft.fftfreq(side, 1 / side)
-    flat = np.ones((side, side // 2 + 1), np.complex64)
-    band = ndimage.fourier_gaussian(flat, 1.2, side) - ndimage.fourier_gaussian(flat, 8, side)
-    shifts, reference = np.zeros((segment.max() + 1, 2)), 0 * flat
-    for index in range(len(shifts)):
-        yield Progress(STAGE, 0.2 * index / len(shifts))
-        image = np.bincount(pixel[segment == index] @ [side, 1], minlength=side**2).reshape(side, side)
-        # A fiducial's or a clump's bins must not outweigh all the rest.
-        spectrum = fft.rfft2(np.sqrt(image, dtype=np.float32))
-        if index:
-            match = fft.irfft2(spectrum * reference.conj() * band, (side, side))
-            jumps = (lags - shifts[index - 1, :, None] + side / 2) % side - side / 2
-            near = abs(jumps) * _BIN_NM < _LONGEST_JUMP_NM
-            row, column = np.unravel_index(np.where(near[0, :, None] & near[1], match, -np.inf).argmax(), match.shape)
-            shifts[index] = shifts[index - 1] + [jumps[0, row], jumps[1, column]]
-        reference += ndimage.fourier_shift(spectrum, -shifts[index], side)
-    return shifts * _BIN_NM
-
-
-def _refine(points: Array, segment: Indices, progress: Progress) -> Job[Array]:
-    """The segments' remaining shifts. `points` are in units of the Gaussian's σ."""
-    rng, count = np.random.default_rng(0), segment.max() + 1
-    trial = rng.permutation(len(points))[:30_000]
-    tree = KDTree(points[trial])
-    pairs = (tree.count_neighbors(tree, _REACH) - len(trial)) / 2 * (len(points) / len(trial)) ** 2
-    used = rng.uniform(size=len(points)) < (_MOST_PAIRS / max(pairs, 1)) ** 0.5
-    yield progress
-    points, segment = points[used].astype(np.float32), segment[used]
-    a, b = KDTree(points, balanced_tree=False).query_pairs(_REACH, output_type="ndarray").T
-    a, b = a[differ := segment[a] != segment[b]], b[differ]
-    apart, cell, shifts = (
-        (points[a] - points[b]).T.copy(),
-        segment[a] * count + segment[b],
-        np.zeros((count, points.shape[1])),
-    )
-    for _ in range(_ITERATIONS):
-        yield progress
-        between = (shifts.T[:, :, None] - shifts.T[:, None]).reshape(len(apart), -1).astype(np.float32)
-        left = apart - between[:, cell]
-        weight = np.exp(-0.5 * np.square(left).sum(0))
-        ties, *pulls = (np.bincount(cell, w, count**2).reshape(count, count) for w in (weight, *(weight * left)))
-        ties = ties + ties.T
-        laplacian = np.diag(ties.sum(1) + 1e-3 * ties.mean() + 1e-9) - ties
-        # The plain step of mean shift falls short, most of all along filaments; twice that would overshoot.
-        shifts += 1.8 * np.linalg.solve(laplacian, np.column_stack([pull.sum(1) - pull.sum(0) for pull in pulls]))
-    return shifts
+    width = max(len(sizes) // 8, 3)
+    middles = path.at(np.bincount(segment, bursts.time) / sizes)
+    fast = (abs(np.diff(middles, axis=0)) > _FAST_SIGMAS * NARROW_NM[: middles.shape[1]]).any(1)
+    broken = {}
+    for cut in range(1, len(sizes)):
+        before = slice(max(cut - width, 0), cut)
+        after = slice(cut, cut + width)
+        within = [alike(side, side)[0] for side in (before, after)]
+        across = [alike(before, after)[1] / min(within) / _LEAST_LIKENESS] if min(within) > 0 else []
+        if fast[cut - 1]:
+            for beside, side, usual in zip((cut - 1, cut), (before, after), within, strict=True):
+                if usual > 0:
+                    across.append(alike(slice(beside, beside + 1), side)[1] / usual / _LEAST_LIKENESS_IF_FAST)
+        if min(across, default=1) < 1:
+            broken[round(starts[cut])] = min(across)
+    if broken:
+        raise InputError(
+            f"The drift cannot be followed near frame {min(broken, key=broken.__getitem__):,}: there the sample jumps "
+            "too far or slides too fast, or another structure appears. Correct the frames before and after it apart."
+        )

@@ -1,6 +1,7 @@
 """Which rows are one molecule's, shining through consecutive frames."""
 
-from typing import TypeAlias
+from collections.abc import Iterator
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -16,10 +17,14 @@ Indices: TypeAlias = NDArray[np.intp]
 Array: TypeAlias = NDArray[np.float64]
 
 STAGE = "Linking frames"
+# Rows this many frames apart may share their error, since a network has seen both.
+CORRELATED_FRAMES = 12
 # Where a table gives no uncertainty, or an impossible one.
 _USUAL_SIGMA_NM = {t.UNCERTAINTY_XY: 20.0, t.UNCERTAINTY_Z: 50.0}
 _MOST_SIGMAS, _FURTHEST_NM = 3.7, 200.0
 _ROWS_AT_ONCE = 100_000
+# So many frames are not all odd, say, by chance.
+_FRAMES_TO_SHOW_A_STRIDE = 20
 
 
 def sigmas_nm(rows: pd.DataFrame, column: str) -> Array:
@@ -30,10 +35,49 @@ def sigmas_nm(rows: pd.DataFrame, column: str) -> Array:
     return np.where(np.isfinite(given) & (given > 0), given, usual)
 
 
-def links(rows: pd.DataFrame, gap_frames: int = 0) -> Job[tuple[Indices, Indices]]:
-    """Pairs of an earlier and a later row, at most one each way for a row. `gap_frames` may be dark in between."""
+def channels(rows: pd.DataFrame) -> Iterator[tuple[Any, Indices | slice]]:
+    """Each channel's number, and which rows are its own. A table of one channel gives None, and all rows."""
+    if t.CHANNEL not in rows or rows[t.CHANNEL].nunique(dropna=False) < 2:
+        yield None, slice(None)
+        return
+    codes, numbers = pd.factorize(rows[t.CHANNEL], sort=True, use_na_sentinel=False)
+    for code, number in enumerate(numbers.tolist()):
+        yield number, np.flatnonzero(codes == code)
+
+
+def frame_stride(rows: pd.DataFrame) -> int:
+    """How far apart the numbers of consecutive frames are: 2 if only every other frame of the movie was localized."""
+    frames = pd.unique(rows[t.FRAME].to_numpy(np.int64))
+    recorded = ":" in str(rows.attrs.get("movie", {}).get("selection", {}).get("frames"))
+    if len(frames) < (2 if recorded else _FRAMES_TO_SHOW_A_STRIDE):
+        return 1
+    return int(np.gcd.reduce(frames - frames[0]))
+
+
+def frame_counts(rows: pd.DataFrame) -> NDArray[np.int64]:
+    """Each row's frame, in a count that rises by one from a localized frame to the next."""
+    return rows[t.FRAME].to_numpy(np.int64) // frame_stride(rows)
+
+
+def links(rows: pd.DataFrame, gap_frames: int = 0, slack: float = 1.0) -> Job[tuple[Indices, Indices]]:
+    """Pairs of an earlier and a later row of one channel, at most one each way for a row.
+
+    `gap_frames` may be dark in between. The rows' uncertainties count `slack` times.
+    """
+    pairs = []
+    for _, own in channels(rows):
+        earlier, later = yield from _links_in_channel(rows.iloc[own], gap_frames, slack)
+        if isinstance(own, slice):
+            return earlier, later
+        pairs.append((own[earlier], own[later]))
+    earlier, later = np.hstack(pairs)
+    return earlier, later
+
+
+def _links_in_channel(rows: pd.DataFrame, gap_frames: int, slack: float) -> Job[tuple[Indices, Indices]]:
     order = np.argsort(rows[t.FRAME].to_numpy(), kind="stable")
-    frame, xyz = rows[t.FRAME].to_numpy(np.int64)[order], np.zeros((len(rows), 3), np.float32)
+    frame = frame_counts(rows)[order]
+    xyz = np.zeros((len(rows), 3), np.float32)
     for axis, name in enumerate(t.axes(rows)):
         xyz[:, axis] = rows[name].to_numpy()[order]
         yield Progress(STAGE)
@@ -50,7 +94,7 @@ def links(rows: pd.DataFrame, gap_frames: int = 0) -> Job[tuple[Indices, Indices
             a, b = a[b < beyond], b[b < beyond]
             apart = (xyz[a] - xyz[b]) ** 2
             misfit = (apart[:, 0] + apart[:, 1]) / (lateral[a] + lateral[b]) + apart[:, 2] / (axial[a] + axial[b])
-            good = np.flatnonzero((misfit < _MOST_SIGMAS**2) & (following[a] < 0) & ~followed[b])
+            good = np.flatnonzero((misfit < (slack * _MOST_SIGMAS) ** 2) & (following[a] < 0) & ~followed[b])
             # Of two rows that reach for the same one, the nearer gets it.
             good = good[np.argsort(misfit[good])]
             good = good[np.unique(b[good], return_index=True)[1]]

@@ -10,7 +10,7 @@ from napari_oriencode.progress import Job, Progress
 
 _SIGMAS = t.UNCERTAINTY_XY, t.UNCERTAINTY_Z, t.UNCERTAINTY_X, t.UNCERTAINTY_Y
 _SUMMED = t.PHOTONS, t.DETECTIONS, t.LOG_LIKELIHOOD_RATIO
-_AVERAGED = {*t.ORDER} - {t.ID, t.FRAME}
+_AVERAGED = {*t.ORDER} - {t.ID, t.FRAME, t.CHANNEL}
 # The median of χ² with two degrees of freedom.
 _MEDIAN_CHI2 = 2 * np.log(2)
 
@@ -46,7 +46,8 @@ def merged(rows: pd.DataFrame, gap_frames: int = 0) -> Job[pd.DataFrame]:
             each = means(burst, values, weights)
         columns[name] = each[burst[firsts]].astype(values.dtype if name in _SUMMED else np.result_type(values, "f4"))
     result = pd.DataFrame(columns, copy=False)
-    result.attrs = rows.attrs | {"merged": {"rows": len(rows), "gap_frames": gap_frames, "correlation": shared}}
+    facts = {"rows": len(rows), "gap_frames": gap_frames, "correlation": shared}
+    result.attrs = t.with_step(rows.attrs, "merge", **facts) | {"merged": facts}
     return result
 
 

@@ -8,16 +8,17 @@ import pandas as pd
 from napari_oriencode import table as t
 from napari_oriencode.analysis import comparison, frc, merging, nena, rendering
 from napari_oriencode.analysis.drift import drift_from_structure
-from napari_oriencode.analysis.fiducials import drift_from_fiducials, find_fiducials
+from napari_oriencode.analysis.fiducials import drift_from_fiducials, fiducial_rows
 from napari_oriencode.analysis.settings import DriftSettings, ImageSettings, MergeSettings
-from napari_oriencode.analysis.trace import Drift, corrected
+from napari_oriencode.analysis.trace import Drift, corrected, in_each_channel
 from napari_oriencode.errors import InputError
 from napari_oriencode.io import picture
 from napari_oriencode.io.tables.files import files_written
 from napari_oriencode.io.tables.text import record_path, writing_csv
+from napari_oriencode.io.tables.units import Unit
 from napari_oriencode.pipeline.files import File, check_outputs
 from napari_oriencode.pipeline.tables import AnyTable, export, rows_of, sources_of
-from napari_oriencode.progress import Job, Progress
+from napari_oriencode.progress import Job, Progress, warn
 
 _BLUR_NM = 6.0
 
@@ -37,15 +38,22 @@ class Quality(NamedTuple):
 
 
 def correct_drift(
-    table: AnyTable, *, output: File | None = None, trace: File | None = None, **settings: Any
+    table: AnyTable,
+    *,
+    output: File | None = None,
+    trace: File | None = None,
+    pixel_size_nm: float | None = None,
+    unit: Unit | None = None,
+    **settings: Any,
 ) -> Job[tuple[pd.DataFrame, Drift]]:
     """The corrected table, and the drift. `settings`: see `DriftSettings`."""
     chosen, traces = DriftSettings(**settings), [Path(trace), record_path(Path(trace))] if trace else []
     check_outputs([*(files_written(Path(output)) if output else []), *traces], sources_of(table))
-    rows = yield from rows_of(table)
-    drift = yield from (drift_from_fiducials if chosen.fiducials else drift_from_structure)(rows)
+    rows = yield from rows_of(table, pixel_size_nm, unit)
+    drift = yield from in_each_channel(rows, drift_from_fiducials if chosen.fiducials else drift_from_structure)
+    yield from warn(drift.warnings, "Corrected", 1)
     if chosen.remove_fiducials and drift.fiducial is None:
-        drift = drift._replace(fiducial=(yield from find_fiducials(rows)) >= 0)
+        drift = drift._replace(fiducial=(yield from fiducial_rows(rows)))
     result = corrected(rows, drift, keep_fiducials=not chosen.remove_fiducials)
     yield Progress(
         "Corrected",
@@ -64,19 +72,26 @@ def save_trace(drift: Drift, path: File) -> None:
         append(drift.trace)
 
 
-def merge(table: AnyTable, *, output: File | None = None, **settings: Any) -> Job[pd.DataFrame]:
+def merge(
+    table: AnyTable,
+    *,
+    output: File | None = None,
+    pixel_size_nm: float | None = None,
+    unit: Unit | None = None,
+    **settings: Any,
+) -> Job[pd.DataFrame]:
     """One row for each burst. `settings`: see `MergeSettings`."""
     chosen = MergeSettings(**settings)
     check_outputs(files_written(Path(output)) if output else [], sources_of(table))
-    result = yield from merging.merged((yield from rows_of(table)), chosen.gap_frames)
+    result = yield from merging.merged((yield from rows_of(table, pixel_size_nm, unit)), chosen.gap_frames)
     if output:
         yield from export(result, output)
     return result
 
 
-def quality(table: AnyTable) -> Job[Quality]:
+def quality(table: AnyTable, *, pixel_size_nm: float | None = None, unit: Unit | None = None) -> Job[Quality]:
     """The FRC resolution and the NeNA precision."""
-    rows, figures = (yield from rows_of(table)), list[Any]()
+    rows, figures = (yield from rows_of(table, pixel_size_nm, unit)), list[Any]()
     for job in frc.resolution(rows), nena.precision(rows):
         try:
             figures.append((yield from job))
@@ -85,9 +100,15 @@ def quality(table: AnyTable) -> Job[Quality]:
     return Quality(*figures)
 
 
-def compare(table: AnyTable, truth: AnyTable) -> Job[comparison.Comparison]:
+def compare(
+    table: AnyTable, truth: AnyTable, *, pixel_size_nm: float | None = None, unit: Unit | None = None
+) -> Job[comparison.Comparison]:
     """The Jaccard index and the RMSE against a table of the true positions."""
-    return (yield from comparison.compare((yield from rows_of(table)), (yield from rows_of(truth))))
+    return (
+        yield from comparison.compare(
+            (yield from rows_of(table, pixel_size_nm, unit)), (yield from rows_of(truth, pixel_size_nm, unit))
+        )
+    )
 
 
 def render(
@@ -96,6 +117,8 @@ def render(
     *,
     colour: str | None = None,
     colour_range: tuple[float, float] | None = None,
+    pixel_size_nm: float | None = None,
+    unit: Unit | None = None,
     **settings: Any,
 ) -> Job[None]:
     """Draw a table from above, with the hue from the column `colour`. A TIFF with none holds each pixel's count.
@@ -109,7 +132,7 @@ def render(
     pixel_nm, output = ImageSettings(**settings).image_pixel_nm, Path(output)
     counts_only = not picture.is_png(output) and not colour
     check_outputs([] if picture.is_our_tiff(output) else [output], sources_of(table))
-    rows = yield from rows_of(table)
+    rows = yield from rows_of(table, pixel_size_nm, unit)
     column = colour and next((name for name in t.ORDER if colour.lower() in (name, name.split()[0])), colour)
     if column and column not in (numeric := [name for name in rows.columns if rows[name].dtype.kind in "iuf"]):
         raise InputError(f"The table has no numbers under {colour!r}. It has {', '.join(numeric)}.")

@@ -16,6 +16,7 @@ from napari_oriencode.analysis import checks, plots
 from napari_oriencode.analysis.rendering import sample_of
 from napari_oriencode.errors import InputError
 from napari_oriencode.io.atomic import replacing
+from napari_oriencode.io.tables.units import Unit
 from napari_oriencode.pipeline.analysing import quality
 from napari_oriencode.pipeline.files import File, check_outputs
 from napari_oriencode.pipeline.tables import AnyTable, rows_of, sources_of
@@ -39,10 +40,10 @@ td {{ vertical-align: top; padding-bottom: .3em; }}
 """
 
 
-def report(table: AnyTable, output: File) -> Job[None]:
+def report(table: AnyTable, output: File, *, pixel_size_nm: float | None = None, unit: Unit | None = None) -> Job[None]:
     """Settings, calibration, counts, precision, WIF, resolution, and checks for a pixel grid and z pile-up."""
     check_outputs([output], sources_of(table))
-    if (rows := (yield from rows_of(table))).empty:
+    if (rows := (yield from rows_of(table, pixel_size_nm, unit))).empty:
         raise InputError("The table has no rows to report on.")
     record, (resolution, precision) = rows.attrs, (yield from quality(rows))
     findings, figures = (

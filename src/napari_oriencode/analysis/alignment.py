@@ -4,6 +4,7 @@ Cross-correlation finds the lateral shifts roughly. They and z are then refined 
 shifts jump, the bursts on either side tell in which frame.
 """
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -64,7 +65,7 @@ def segments(time: Array, count: int, jumps: Sequence[float] = ()) -> Indices:
     cuts = np.unique(np.r_[0, pauses, np.searchsorted(time, jumps), len(time)])
     starts = [
         np.linspace(start, stop, max(round((stop - start) * count / len(time)), 1), endpoint=False)
-        for start, stop in zip(cuts[:-1], cuts[1:], strict=True)
+        for start, stop in itertools.pairwise(cuts)
     ]
     edges = np.unique(time[np.concatenate(starts).astype(np.intp)])
     return np.searchsorted(edges, time, side="right") - 1

@@ -1,4 +1,4 @@
-"""Which of the lasting spots move with the sample: a loose bead moves by itself, and a spot on the camera not at all."""
+"""Which lasting spots move with the sample: a loose bead moves by itself, and a spot on the camera not at all."""
 
 from collections.abc import Callable
 from typing import NamedTuple

@@ -7,13 +7,11 @@ import pandas as pd
 from scipy import fft, ndimage
 
 from napari_oriencode import table as t
-from napari_oriencode.analysis.linking import Array
+from napari_oriencode.analysis.linking import CORRELATED_FRAMES, Array
 from napari_oriencode.errors import InputError
 from napari_oriencode.progress import Job, Progress
 
 THRESHOLD = 1 / 7
-# Rows this many frames apart may share their error: a network has seen both, or they are of one burst.
-CORRELATED_FRAMES = 12
 _LEAST_BLOCK_FRAMES, _MOST_BLOCKS = 50, 100
 # A wider field is folded onto itself. That samples its spectrum more sparsely, and changes none of the samples.
 _PIXEL_NM, _SIDE_PX, _RING_PX = 3.0, 2048, 4

@@ -15,30 +15,55 @@ _LONGEST_Z_STEP_NM = 100.0
 
 
 class Fit(NamedTuple):
-    """`xyz` is from the window's outer corner. `misfit` is χ² per pixel: 1 where only noise is left."""
+    """`xyz` and its standard deviations `sigma` are (n, 3) in nm, from the window's outer corner.
+
+    `misfit` is χ² per pixel: 1 where only noise is left. `residual` is (n, pixels), the data less the model in photons.
+    """
 
     xyz: Tensor
     photons: Tensor
     background: Tensor
     misfit: Tensor
+    sigma: Tensor
+    residual: Tensor
+
+    def only(self, rows: Tensor) -> "Fit":
+        return Fit(*(field[rows] for field in self))
 
 
-def fit_spots(psf: PSF, camera: Camera, windows: Tensor) -> Fit:
-    """Maximum likelihood by Fisher scoring, for square `windows` of photons with a spot near the middle."""
+def fit_spots(psf: PSF, camera: Camera, windows: Tensor, sloped: bool = False) -> Fit:
+    """Maximum likelihood by Fisher scoring, for square `windows` of photons with a spot near the middle.
+
+    A `sloped` background may also tilt, which keeps out-of-focus light from pulling at the position.
+    """
     side = windows.shape[-1]
     psf, data = psf.cropped(side // 2 + 4), windows.flatten(1)
     xyz, photons, background = _first_guess(psf, data, side)
     longest = xyz.new_tensor([psf.pixel_size_nm / 2, psf.pixel_size_nm / 2, _LONGEST_Z_STEP_NM])
+    ramps = background_shapes(side, psf.device)[: 2 if sloped else 0]
+    tilts = data.new_zeros(len(data), len(ramps))
     for _ in range(_ITERATIONS):
         slopes = psf.spots_and_slopes(xyz, (side, side))
-        model = photons[:, None] * slopes[:, 3].flatten(1) + background[:, None]
-        changes, variance = jacobian(slopes, photons), camera.variance(model)
-        step = (covariance(changes, variance) @ (changes @ ((data - model) / variance)[..., None]))[..., 0]
+        model = photons[:, None] * slopes[:, 3].flatten(1) + background[:, None] + tilts @ ramps
+        changes = torch.cat([jacobian(slopes, photons), ramps.expand(len(data), -1, -1)], 1)
+        variance = camera.variance(model)
+        spread = covariance(changes, variance)
+        step = (spread @ (changes @ ((data - model) / variance)[..., None]))[..., 0]
         step = step / (step[:, :3] / longest).abs().amax(1, keepdim=True).clamp(min=1)
         xyz = xyz + step[:, :3]
         xyz[:, 2].clamp_(*psf.z_range_nm)
         photons, background = (photons + step[:, 3]).maximum(photons / 2), background + step[:, 4]
-    return Fit(xyz, photons, background, ((data - model) ** 2 / variance).mean(1))
+        tilts = tilts + step[:, 5:]
+    sigma = spread.diagonal(dim1=1, dim2=2)[:, :3].sqrt()
+    return Fit(xyz, photons, background, ((data - model) ** 2 / variance).mean(1), sigma, data - model)
+
+
+def background_shapes(side: int, device: torch.device) -> Tensor:
+    """(5, side²): x, y, x², xy and y² over a window, in which x and y run from -1 to 1."""
+    at = torch.linspace(-1, 1, side, device=device)
+    x = at.repeat(side)
+    y = at.repeat_interleave(side)
+    return torch.stack([x, y, x * x, x * y, y * y])
 
 
 def shape_ladder(psf: PSF, z_nm: Tensor, radius_px: int) -> Tensor:

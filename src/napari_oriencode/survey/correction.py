@@ -10,6 +10,7 @@ from napari_oriencode.camera import Camera
 from napari_oriencode.progress import Job, Progress
 from napari_oriencode.psf.aberrations import Aberrations
 from napari_oriencode.psf.crlb import covariance, jacobian
+from napari_oriencode.psf.fit import background_shapes
 from napari_oriencode.psf.render import Spots, add_windows, corner_nm, cut_out, windows_of
 from napari_oriencode.psf.spline import PSF
 from napari_oriencode.survey.spots import STAGE
@@ -52,9 +53,7 @@ def measure_aberrations(parts: list[Windows], optics: Aberrations) -> Job[Tensor
     clearest = (windows.photons / windows.variance.mean((1, 2))).argsort(descending=True)
     light, variance, xyz, photons = (field[clearest[: min(_MOST_SPOTS, len(clearest) // 2)]] for field in windows)
     shape, light, variance = (light.shape[1], light.shape[2]), light.flatten(1), variance.flatten(1)
-    at = torch.linspace(-1, 1, shape[0], device=psf.device)
-    x, y = at.repeat(len(at)), at.repeat_interleave(len(at))
-    haze = torch.stack([x, y, x * x, x * y, y * y]).expand(len(light), -1, -1)
+    haze = background_shapes(shape[0], psf.device).expand(len(light), -1, -1)
     modes = [replace(psf, coefficients=mode).cropped(shape[0] // 2 + 4) for mode in optics.modes]
     for done in range(_ITERATIONS):
         yield Progress(STAGE, done / _ITERATIONS)

@@ -89,7 +89,8 @@ def _blocking(job: Callable[_P, Job[_T_co]]) -> _Blocking[_P, _T_co]:
 def _with_progress(signature: inspect.Signature) -> inspect.Signature:
     """So that `help` and editors show the keyword."""
     added = inspect.Parameter("progress", inspect.Parameter.KEYWORD_ONLY, default=None)
-    return signature.replace(parameters=sorted([*signature.parameters.values(), added], key=lambda each: each.kind))
+    parameters = sorted([*signature.parameters.values(), added], key=lambda each: each.kind)
+    return inspect.Signature(parameters)
 
 
 calibrate = _blocking(calibrating.calibrate)

@@ -20,6 +20,7 @@ from victim import Victim
 from napari_oriencode import api
 from napari_oriencode.cli import main
 from napari_oriencode.errors import explain
+from napari_oriencode.io.movies.movie import Movie
 from napari_oriencode.pipeline import localizing
 from napari_oriencode.progress import finish
 
@@ -196,9 +197,12 @@ def test_odd_movies(folder, kind, line):
     if line.startswith("localize") and not complaint:
         table = pd.read_csv("out")
         assert np.isfinite(table.to_numpy(float)).all()
-        assert len(table) == 0 if kind in ("blank", "constant", "saturated", "negative") else True
-        assert len(table) >= 3 if kind in ("one frame", "two frames", "a saturated patch") else True
-        assert (table[optics.XYZ[:2]] - 1500).abs().max(axis=1).min() > 500 if kind == "a saturated patch" else True
+        if kind in ("blank", "constant", "saturated", "negative"):
+            assert len(table) == 0
+        if kind in ("one frame", "two frames", "a saturated patch"):
+            assert len(table) >= 3
+        if kind == "a saturated patch":
+            assert (table[optics.XYZ[:2]] - 1500).abs().max(axis=1).min() > 500
     elif line.startswith("train") and not complaint:
         assert kind in ("a saturated patch", "one frame", "two frames", "a strip")
 
@@ -224,21 +228,53 @@ def test_our_own_files_load_as_they_were_or_not_at_all(folder, name, load):
     assert refused > 50
 
 
+def outcome_of(load, name):
+    """What is loaded, or None for a refusal, which must be plain and name the file."""
+    try:
+        return load(name)
+    except api.InputError as error:
+        assert plain(str(error)) and name in str(error), error
+        return None
+
+
+def frames_of(name):
+    with Movie(name) as movie:
+        return movie[:].tolist()
+
+
+def rows_in(name):
+    return api.read_table(name).to_numpy().tolist()
+
+
+@pytest.mark.filterwarnings("ignore::napari_oriencode.errors.ResultWarning")
 @pytest.mark.parametrize(
-    ("name", "line"),
+    ("damaged", "name", "load"),
     [
-        ("movie.tif", "info movie.tif"),
-        ("camera.toml", "train nothing.tif --camera camera.toml -o out"),
-        *((name, "convert found.csv -o out.csv") for name in ("found.csv", "found.csv.json")),
-        *((name, "convert found.hdf5 -o out.csv") for name in ("found.hdf5", "found.yaml")),
+        ("movie.tif", "movie.tif", api.info),
+        ("camera.toml", "camera.toml", api.load_camera),
+        *((damaged, "found.csv", api.read_table) for damaged in ("found.csv", "found.csv.json")),
+        *((damaged, "found.hdf5", api.read_table) for damaged in ("found.hdf5", "found.yaml")),
     ],
 )
-def test_damaged_inputs_give_a_result_or_a_plain_message(folder, name, line):
-    whole, rng, refused = (folder / name).read_bytes(), np.random.default_rng(0), 0
+def test_damaged_inputs_give_a_result_or_a_plain_message(folder, damaged, name, load):
+    assert outcome_of(load, name) is not None
+    whole = (folder / damaged).read_bytes()
+    rng = np.random.default_rng(0)
+    refused = 0
     for _ in range(60):
-        (folder / name).write_bytes(spoilt(whole, rng))
-        refused += bool(complaint_of(line))
-    assert refused
+        (folder / damaged).write_bytes(spoilt(whole, rng))
+        refused += outcome_of(load, name) is None
+    assert refused >= 10
+
+
+@pytest.mark.parametrize(("name", "load"), [("movie.tif", frames_of), ("found.csv", rows_in), ("found.hdf5", rows_in)])
+def test_an_input_cut_anywhere_is_refused_or_gives_its_beginning_unchanged(folder, name, load):
+    whole = (folder / name).read_bytes()
+    expected = load(name)
+    for end in np.random.default_rng(0).integers(len(whole), size=20):
+        (folder / name).write_bytes(whole[:end])
+        found = outcome_of(load, name) or []
+        assert found == expected[: len(found)]
 
 
 class Trap:

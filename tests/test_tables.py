@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from napari_oriencode import api
 from napari_oriencode.api import InputError
+from napari_oriencode.cli import main
 
 CLEAN = '"frame","x [nm]","y [nm]","z [nm]","intensity [photon]"\n1,1234.5,80.25,-100,2500\n1002,20000,7.125,0.5,900\n'
 VALUES = [[1, 1234.5, 80.25, -100, 2500], [1002, 20000, 7.125, 0.5, 900]]
@@ -59,7 +60,10 @@ def test_a_table_that_has_been_through_a_spreadsheet_reads_as_the_clean_one(tmp_
         ("frame;x [nm];y [nm]\n1;1.234;2.500\n", "'1.234' could be a fraction or a number of thousands"),
         ("frame,x [nm],y [nm]\n1,12,5,25,5\n", "more cells than its header"),
         ("frame,x [nm],y [nm]\n1,12.5,25\n2,13", "cut short"),
-        ("frame,x [nm],y [nm]\n1,12.5,25\n2,,7\n", "localization 2 has no value for 'x"),
+        ("frame,x [nm],y [nm]\n1,1200.5,3400.5\n2,1210.5,34", "cut short"),
+        ("frame,x [nm],y [nm]\n1,12.5,\n2,,7\n", "No row of a.csv"),
+        ("Channel Name\tX\tY\tXc\tYc\tFrame\n647\t1200.5\t3400.5\t1190.5\t3380.5\t1\n", "N-STORM"),
+        ("frame,x [um],y [um],z\n1,1.25,2.5,0.3\n", "unit of 'z'"),
         ("frame,x [nm],y [nm]\n1,12.5,25\n2,#REF!,7\n", "holds '#REF!'"),
         ("frame;x [nm];y [nm]\n1;12.5;25,5\n", "holds '25,5'"),
         ("frame,x,y\n1,12.5,25\n", "unit of 'x'"),
@@ -145,3 +149,138 @@ def test_a_long_table_is_read_in_blocks_and_a_late_word_makes_a_column_text(tmp_
     table = api.read_table(tmp_path / "a.csv")
     assert table["x [nm]"].tolist() == [*np.arange(900) + 0.5, 1]
     assert (table["cell"].sum(), table["note"].iloc[[5, -1]].tolist()) == (sum(range(900)) + 3, ["5", "end"])
+
+
+@pytest.mark.parametrize(
+    "others",
+    ["phot,bg", "photons,crlb_x", "crlbX,crlbY", "photon,prob", "lpx,photons", "locprec,phot", "locprecnm,bg"],
+)
+@pytest.mark.parametrize("frame", ["frame", "frame_ix"])
+def test_one_column_of_another_programs_does_not_decide_the_unit(tmp_path, others, frame):
+    text = f"{frame},x,y,z,{others}\n1,12.5,34.5,40,800,10\n"
+    with pytest.raises(InputError, match="Give the unit"):
+        read(tmp_path, text, pixel_size_nm=100)
+    for unit, row in ("px", [1, 1250, 3450, 40]), ("nm", [1, 12.5, 34.5, 40]), ("um", [1, 12_500, 34_500, 40_000]):
+        assert read(tmp_path, text, pixel_size_nm=100, unit=unit).loc[0, COLUMNS[:4]].tolist() == row
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "frame,x_nm,y_nm,z_nm,photons\n1,1200,3400,50,800\n",
+        "frame,xnm,ynm,znm,photons\n1,1200,3400,50,800\n",
+        "frame,X nm,Y nm,Z nm,phot\n1,1200,3400,50,800\n",
+        "frame,x_um,y_um,z_um,photon\n1,1.2,3.4,0.05,800\n",
+        "frame,x_px,y_px,z_nm,phot\n1,12,34,50,800\n",
+        "frame,x [nm],y [nm],z,phot,lpx,lpy,crlbX\n1,1200,3400,50,800,1,1,1\n",
+        "Frame,X (pix),Y (pix),X (nm),Y (nm),Z (nm),Photons\n1,10,29,1200,3400,50,800\n",
+    ],
+)
+def test_a_unit_in_a_name_is_believed_and_moves_nothing(tmp_path, text):
+    assert read(tmp_path, text, pixel_size_nm=100).loc[0, COLUMNS].tolist() == [1, 1200, 3400, 50, 800]
+
+
+def test_a_further_column_in_pixels_needs_no_pixel_size(tmp_path):
+    assert read(tmp_path, "frame,x [nm],y [nm],sigma_px\n1,350,700,1.5\n")["sigma_px"].tolist() == [1.5]
+
+
+def test_a_unit_that_is_given_yields_to_the_files_own(tmp_path):
+    for text in "frame,x [nm],y [nm]\n1,350,700\n", "frame,x,y,lpx,lpy\n0,3,6.5,0.1,0.1\n":
+        assert read(tmp_path, text, pixel_size_nm=100, unit="um").loc[0, COLUMNS[:3]].tolist() == [1, 350, 700]
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "numbers"),
+    [
+        ("Channel,Frame,X (nm),Y (nm),Z (nm),Photons", ["0", "1"], [1, 2]),
+        ("Channel,Frame,X (nm),Y (nm),Z (nm),Photons", ["1", "1"], [2, 2]),
+        ("channel,frame,xnm,ynm,znm,phot", ["2", "1"], [2, 1]),
+        ("channel,frame,x [nm],y [nm],z [nm],photons", ["1", "2"], [1, 2]),
+        ("ch,frame,x [nm],y [nm],z [nm],chi2", ["1", "0"], [2, 1]),
+        ("Channel Name,frame,x [nm],y [nm],z [nm],chi2", ["Cy5", "Cy3"], [2, 1]),
+    ],
+)
+def test_channels_count_from_1_in_every_format(tmp_path, header, cells, numbers):
+    table = read(tmp_path, header + "\n" + "".join(f"{cell},1,1200,3400,0,800\n" for cell in cells))
+    assert table["channel"].tolist() == numbers
+    assert table.attrs.get("channels") == (["Cy3", "Cy5"] if "Name" in header else None)
+    for name, format in ("b.csv", None), ("c.csv", "smap"), ("d.hdf5", None):
+        api.export(table, tmp_path / name, format)
+        assert api.read_table(tmp_path / name)["channel"].tolist() == numbers
+
+
+def field(rows=300):
+    rng = np.random.default_rng(0)
+    values = [np.arange(rows) + 1, *rng.uniform(0, 20_000, (2, rows)), rng.normal(0, 200, rows)]
+    return pd.DataFrame(dict(zip(COLUMNS, [*values, rng.uniform(1000, 5000, rows)], strict=True))).round(3)
+
+
+@pytest.mark.parametrize(
+    ("column", "cell"),
+    [
+        *((name, "NaN") for name in COLUMNS[:4]),
+        ("x [nm]", ""),
+        ("y [nm]", "-Infinity"),
+        ("z [nm]", "-nan(ind)"),
+        ("x [nm]", "4.0E9"),
+        ("y [nm]", "-3e38"),
+        ("z [nm]", "1e6"),
+        ("frame", "4294967295"),
+    ],
+)
+def test_a_gap_or_a_stray_costs_its_row_and_is_counted(tmp_path, capsys, column, cell):
+    table = field().astype(object)
+    table.loc[[7, 200], column] = cell
+    table.to_csv(tmp_path / "a.csv", index=False)
+    main(["convert", str(tmp_path / "a.csv"), "-o", str(tmp_path / "b.csv")])
+    assert "Warning: 2 of the 300 rows of a.csv are left out" in capsys.readouterr().err
+    kept = api.read_table(tmp_path / "b.csv")
+    np.testing.assert_array_equal(kept[COLUMNS], field().drop([7, 200]))
+    assert "row 8" in kept.attrs["warnings"][0]
+
+
+def test_a_table_in_memory_loses_its_gaps_too_and_stays_as_it_was():
+    table = field()
+    table.loc[3, "x [nm]"] = np.nan
+    with pytest.warns(UserWarning, match="1 of the 300 rows"):
+        assert len(api.merge(table)) == 299
+    assert (len(table), table.attrs) == (300, {})
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_far_fiducial_or_a_second_field_of_view_is_no_stray(tmp_path):
+    table = field()
+    table.loc[0, "x [nm]"] = 400_000
+    table.loc[200:, "y [nm]"] += 8e6
+    assert len(read(tmp_path, table.to_csv(index=False))) == 300
+
+
+def test_a_gap_in_another_column_costs_its_row_only_in_picassos_format(tmp_path):
+    table = field()
+    table.loc[3, "intensity [photon]"] = np.nan
+    assert len(read(tmp_path, table.to_csv(index=False))) == 300
+    with pytest.warns(UserWarning, match="the 1 rows whose 'intensity"):
+        api.convert(tmp_path / "a.csv", tmp_path / "a.hdf5")
+    assert len(api.read_table(tmp_path / "a.hdf5")) == 299
+
+
+@pytest.mark.filterwarnings("ignore:.*cut short")
+@pytest.mark.parametrize("style", ["%.3f", "%.7g", "%.0f", "%.5e", None, "ours"])
+def test_a_table_cut_at_any_place_in_a_row_never_gives_a_wrong_number(tmp_path, style):
+    path = tmp_path / "a.csv"
+    if style == "ours":
+        api.export(field(), path)
+    else:
+        field().to_csv(path, index=False, float_format=style, lineterminator="\n")
+    text = path.read_text()
+    whole = api.read_table(path)
+    if style != "ours":
+        pd.testing.assert_frame_equal(read(tmp_path, text[:-1]), whole)
+    for end in range(text.rindex("\n", 0, -1) + 2, len(text) - 1):
+        try:
+            cut = read(tmp_path, text[:end])
+        except InputError as error:
+            assert "cut short" in str(error)
+        else:
+            pd.testing.assert_frame_equal(cut, whole[:-1])
+            assert "cut short" in cut.attrs["warnings"][0]

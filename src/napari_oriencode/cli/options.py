@@ -1,6 +1,5 @@
 """The app, and the options that its commands share."""
 
-from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated
@@ -8,14 +7,11 @@ from typing import Annotated
 from cyclopts import App, Parameter
 
 from napari_oriencode.calibration.settings import CalibrationSettings
-from napari_oriencode.camera_settings import CameraSettings
 from napari_oriencode.io.movies.selection import Selection
 from napari_oriencode.io.tables.units import PIXEL_SIZE_HELP, UNIT_HELP, Unit
-from napari_oriencode.job_settings import JobSettings, load_settings, overridden
+from napari_oriencode.job_settings import JobSettings, load_settings
 from napari_oriencode.settings import DEVICE_HELP, UNCHECKED_HELP
 from napari_oriencode.training.settings import TrainingSettings
-
-_CAMERA_FIELDS = CameraSettings.model_fields
 
 
 def flag(name: str) -> str:
@@ -30,23 +26,6 @@ app = App(
 )
 
 
-@dataclass(frozen=True)
-class CameraFlags:
-    camera: Annotated[
-        str | None, Parameter(help="The camera's settings: a TOML file, or the name of a remembered camera.")
-    ] = None
-    pixel_size_nm: Annotated[float | None, Parameter(help=_CAMERA_FIELDS["pixel_size_nm"].description)] = None
-    em_gain: Annotated[str | None, Parameter(help=_CAMERA_FIELDS["em_gain"].description)] = None
-
-    def settings(self, stored: CameraSettings, *outputs: Path) -> CameraSettings:
-        """A camera that is named replaces the `stored` one, and single figures override either."""
-        from napari_oriencode.pipeline.files import camera_settings, check_not_inputs
-
-        check_not_inputs(outputs, [self.camera])
-        flags = {name: value for name, value in vars(self).items() if name in _CAMERA_FIELDS and value is not None}
-        return overridden(camera_settings(self.camera) if self.camera else stored, CameraSettings(**flags))
-
-
 STACK_HELP = "a TIFF, STK or ND2 stack, or a folder of single frames"
 Movie = Annotated[Path, Parameter(help=f"The movie: {STACK_HELP}.")]
 BEADS_HELP = f"Bead z-stacks to pool, each {STACK_HELP}; or SMAP's _3dcal.mat."
@@ -59,7 +38,6 @@ Start = Annotated[Path | None, Parameter(help="A model to train further. Without
 NoWif = Annotated[bool, Parameter(help="Leave out the wif and log_likelihood_ratio columns, which is faster.")]
 Device = Annotated[str, Parameter(help=DEVICE_HELP)]
 Unchecked = Annotated[bool, Parameter(help=UNCHECKED_HELP)]
-Camera = Annotated[CameraFlags, Parameter(name="*", group="Camera")]
 Part = Annotated[Selection, Parameter(name="*", group="Part of the file")]
 Calibration = Annotated[CalibrationSettings, Parameter(name="*", group="Calibration")]
 Training = Annotated[TrainingSettings, Parameter(name="*", group="Training")]

@@ -22,5 +22,5 @@ def info(movie: File, selection: Selection = EVERYTHING) -> dict[str, object]:
             "files": len(opened.files),
             "cut_short": opened.cut,
             **opened.facts,
-            "measured": noise and noise.model_dump(include={"variance_per_adu", "baseline_adu"}),
+            "measured": noise and noise.model_dump(include={"variance_per_adu", "baseline_adu", "em_register"}),
         }

@@ -22,4 +22,5 @@ def read_decode(file: h5py.File) -> tuple[pd.DataFrame, Dialect, dict[str, Any]]
     facts = file["meta"].attrs
     sizes = facts.get("px_size")
     record = {"pixel_nm": (float(sizes[1]), float(sizes[0]))} if getattr(sizes, "shape", None) == (2,) else {}
-    return pd.DataFrame(columns), DECODE._replace(unit=str(facts.get("xy_unit"))), record
+    unit = str(facts.get("xy_unit"))
+    return pd.DataFrame(columns), DECODE._replace(unit=unit if unit in ("px", "nm") else None), record

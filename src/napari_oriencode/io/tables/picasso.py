@@ -18,7 +18,12 @@ from napari_oriencode.io.limits import check_dataset, check_size
 from napari_oriencode.io.tables.dialects import PICASSO, PICASSO_NAMES, Dialect
 
 _IN_PIXELS = ("x", "y", "sx", "sy", "lpx", "lpy")
-_NEVER_NEGATIVE = ("lpx", "lpy", "lpz", "photons", "sx", "sy", "ellipticity")
+_NEVER_NEGATIVE = (
+    *(t.UNCERTAINTY_XY, t.UNCERTAINTY_X, t.UNCERTAINTY_Y, t.UNCERTAINTY_Z),
+    *(t.PHOTONS, t.WIDTH, t.WIDTH_X, t.WIDTH_Y, "ellipticity"),
+)
+# With a larger share of gaps it is the column that is at fault, and not the rows.
+_MOST_DROPPED = 0.1
 # Picasso drops rows at negative positions, which for it begin in the middle of the first pixel. Rows that
 # near are put on its edge, with the rest of the way in a column; a table that reaches further is moved.
 _BEYOND = {"x": "x_beyond_edge", "y": "y_beyond_edge"}
@@ -55,7 +60,26 @@ def read_picasso(file: h5py.File, path: Path) -> tuple[pd.DataFrame, Dialect, di
     return rows, PICASSO, record
 
 
+def rows_for_picasso(rows: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+    """Without the few rows that Picasso would drop in silence, and with a warning instead."""
+    dropped = np.zeros(len(rows), bool)
+    columns = []
+    for name, values in rows.items():
+        if pd.api.types.is_numeric_dtype(values):
+            bad = (~np.isfinite(values) | ((values < 0) & (name in _NEVER_NEGATIVE))).to_numpy(bool, na_value=True)
+            if bad.any():
+                dropped |= bad
+                columns.append(repr(name))
+    if not columns:
+        return rows, []
+    which = f"the {dropped.sum():,} rows whose {' or '.join(columns)} is empty, infinite or negative"
+    if dropped.sum() > _MOST_DROPPED * len(rows):
+        raise InputError(f"Picasso would silently drop {which}. Remove those rows or that column.")
+    return rows[~dropped], [f"Picasso cannot hold {which}, so they are left out."]
+
+
 def write_picasso(rows: pd.DataFrame, path: Path, pixel_nm: float) -> None:
+    """`rows` are as `rows_for_picasso` leaves them."""
     locs, moved = _picasso_columns(rows, pixel_nm), [0, 0]
     for index, (axis, beyond) in enumerate(_BEYOND.items()):
         lowest = float(locs[axis].to_numpy().min(initial=0))
@@ -90,11 +114,6 @@ def _picasso_columns(rows: pd.DataFrame, pixel_nm: float) -> pd.DataFrame:
             raise InputError(f"Picasso's files hold only numbers, but the column {ours!r} is text. Remove it.")
         if name in locs:
             raise InputError(f"Two columns would both be called {name!r} in Picasso. Rename {ours!r}.")
-        if (bad := ~np.isfinite(values) | ((values < 0) & (name in _NEVER_NEGATIVE))).any():
-            raise InputError(
-                f"Picasso would silently drop the {bad.sum()} rows whose {ours!r} is empty, infinite or "
-                "negative. Remove those rows or that column."
-            )
         locs[name] = values.astype(float) / pixel_nm if name in _IN_PIXELS else values
     locs[["x", "y"]] -= PICASSO.origin_px
     locs["frame"] -= 1

@@ -14,11 +14,12 @@ import pyarrow
 import pyarrow.csv
 
 from napari_oriencode import table as t
+from napari_oriencode.errors import InputError
 from napari_oriencode.io.atomic import replacing_all
 from napari_oriencode.io.limits import check_size
 from napari_oriencode.io.tables import dialects, spreadsheet
 from napari_oriencode.io.tables.dialects import Dialect
-from napari_oriencode.io.tables.normalise import our_name
+from napari_oriencode.io.tables.ending import ending
 
 # Our own figures are single precision. Another program's keep all the digits that a conversion has not made up.
 _DECIMALS, _DOUBLE_DECIMALS = 3, 9
@@ -30,23 +31,41 @@ def record_path(path: Path) -> Path:
     return path.with_name(f"{path.name}.json")
 
 
-def read_text(path: Path) -> tuple[pd.DataFrame, Dialect, dict[str, Any]]:
-    """The columns as the file names them, its dialect, and what else is known of it."""
+def read_text(path: Path) -> tuple[pd.DataFrame, Dialect, dict[str, Any], list[str]]:
+    """The columns as the file names them, its dialect, what else is known of it, and warnings."""
     header = _rapidstorm_header(path) or spreadsheet.find_header(path, dialects.names_positions)
-    dialect = dialects.recognise(header.names)
     beside = record_path(path)
-    record = json.loads(check_size(beside, "description").read_text(encoding="utf-8")) if beside.is_file() else {}
-    known = {index: ours for index, name in enumerate(header.names) if (ours := our_name(name, dialect))}
-    single = {index for index, ours in known.items() if "model" in record and ours not in (t.ID, t.FRAME)}
-    rows = spreadsheet.read_rows(path, header, set(known), single)
+    ours = beside.is_file()
+    record = json.loads(check_size(beside, "description").read_text(encoding="utf-8")) if ours else {}
+    above = " ".join(header.above)
+    dialect = dialects.recognise(header.names, above, ours)
+    end = ending(path, header, ours)
+    if end == "cut":
+        raise InputError(
+            f"{path} is cut short: it stops in the middle of a line. Copy or export it again; "
+            "or, to use the rows that are there, delete that last line."
+        )
+
+    known = dialects.known_columns(header.names, dialect)
+    # A channel may have a name instead of a number.
+    numeric = {index for index, column in known.items() if column.name != t.CHANNEL}
+    single = {index for index in numeric if "model" in record and known[index].name not in (t.ID, t.FRAME)}
+    rows = spreadsheet.read_rows(path, header, numeric, single)
     rows.columns = pd.Index([header.names[index] or f"column {index + 1}" for index in range(rows.shape[1])])
+    warnings = []
+    if end == "probably cut":
+        rows = rows.iloc[:-1]
+        warnings.append(f"{path.name} seems cut short in its last number. That row is left out; more may be lost.")
+    elif end == "doubtful":
+        warnings.append(f"{path.name} does not end its last line. If it was cut short, its last number is incomplete.")
+
     if dialect is dialects.DECODE:
         # Read by pattern, since a spreadsheet re-quotes the JSON in these comment lines.
-        above = " ".join(header.above)
-        unit, sizes = re.search(r"xy_unit\W+(px|nm)", above), re.search(r"px_size\W+([\d.]+)\W+([\d.]+)", above)
+        unit = re.search(r"xy_unit\W+(px|nm)", above)
         dialect = dialect._replace(unit=unit[1] if unit else None)
-        record |= {"pixel_nm": (float(sizes[2]), float(sizes[1]))} if sizes else {}
-    return rows, dialect, record
+        if sizes := re.search(r"px_size\W+([\d.]+)\W+([\d.]+)", above):
+            record["pixel_nm"] = float(sizes[2]), float(sizes[1])
+    return rows, dialect, record, warnings
 
 
 def _rapidstorm_header(path: Path) -> spreadsheet.Header | None:

@@ -98,6 +98,7 @@ def press(qtbot, dock, monkeypatch):
 def localized(dock, press, lab, model):
     press(dock.data.movie.file_button, lab.movie)
     press("Load model…", lab.model)
+    dock.data.optics.fields["immersion_index"].value = "not known"
     press("Localize")
     assert dock.jobs.status.text() == "Done."
     return dock.table.outcome.get()

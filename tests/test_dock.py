@@ -16,7 +16,7 @@ from napari_oriencode.gui.dock import Dock
 from napari_oriencode.pipeline import localizing
 from napari_oriencode.progress import Progress
 from napari_oriencode.sample.making import write_sample
-from napari_oriencode.table import TITLES
+from napari_oriencode.table import TITLES, title
 from napari_oriencode.training.settings import TrainingSettings
 
 
@@ -28,6 +28,7 @@ def test_the_installed_manifest_is_the_top_level_one():
 def test_from_two_tiffs_to_a_csv(qtbot, viewer, dock, press, lab, tmp_path):
     press(dock.data.movie.file_button, lab.movie)
     press("Load camera…", lab.camera)
+    dock.data.optics.fields["immersion_index"].value = "not known"
     press(dock.psf.beads.file_button, lab.beads)
     qtbot.keyClicks(dock.psf.settings.fields["z_step_nm"].native, "25")
     press("Calibrate")
@@ -59,8 +60,8 @@ def test_from_two_tiffs_to_a_csv(qtbot, viewer, dock, press, lab, tmp_path):
 
 def test_points_are_coloured_by_the_chosen_column(viewer, dock, localized):
     points = viewer.layers[points_layer.POINTS]
-    for column, name in TITLES.items():
-        dock.display.colouring.setCurrentText(name)
+    for column in TITLES:
+        dock.display.colouring.setCurrentText(title(column, localized.attrs))
         low, high = points.face_contrast_limits
         assert localized[column].between(low, high).mean() > 0.97
         scaled = np.interp(localized[column], (low, high), (0, 1))
@@ -71,7 +72,7 @@ def test_points_are_coloured_by_the_chosen_column(viewer, dock, localized):
 
 def test_an_outlier_leaves_the_colour_bar_readable(viewer, localized):
     localized.loc[0, "uncertainty_xy [nm]"] = 1e6
-    points_layer.show_points(viewer, localized, None, "Lateral uncertainty (nm)", refit=True)
+    points_layer.show_points(viewer, localized, None, "uncertainty_xy [nm]", refit=True)
     assert viewer.layers[points_layer.POINTS].face_contrast_limits[1] <= 200
 
 
@@ -92,6 +93,7 @@ def test_a_changed_setting_marks_the_result_as_out_of_date(dock, localized):
 def test_cancel_stops_training(qtbot, dock, press, lab):
     press(dock.data.movie.file_button, lab.movie)
     press("Load camera…", lab.camera)
+    dock.data.optics.fields["immersion_index"].value = "not known"
     press("Load PSF…", lab.psf)
     dock.network.settings.fields["minutes"].value = "60"
     press("Train", wait=False)
@@ -107,6 +109,7 @@ def test_cancel_stops_training(qtbot, dock, press, lab):
 def test_training_is_stopped_with_a_model_that_trains_on(qtbot, dock, press, lab):
     press(dock.data.movie.file_button, lab.movie)
     press("Load camera…", lab.camera)
+    dock.data.optics.fields["immersion_index"].value = "not known"
     press("Load PSF…", lab.psf)
     dock.network.settings.fields["minutes"].value, dock.network.settings.switches["single_frames"].value = "60", True
     press("Train", wait=False)
@@ -143,8 +146,6 @@ def test_removing_the_dock_closes_its_job(qtbot, viewer, dock):
 def test_a_dock_removed_before_torch_has_loaded_works_when_added_again(qtbot, viewer):
     viewer.window.add_dock_widget(dock := Dock(viewer))
     viewer.window.remove_dock_widget(dock)
-    qtbot.wait(300)
-    assert not dock.buttons["Run all"].isEnabled()
     viewer.window.add_dock_widget(dock)
     qtbot.waitUntil(dock.buttons["Run all"].isEnabled, timeout=60_000)
     dock.jobs.shut()

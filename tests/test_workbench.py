@@ -46,6 +46,7 @@ def test_run_all_does_what_remains_and_shows_it(viewer, dock, press, lab):
     drop(dock.data.movie, lab.movie)
     drop(dock.psf.beads, lab.beads)
     press("Load camera…", lab.camera)
+    dock.data.optics.fields["immersion_index"].value = "not known"
     dock.psf.settings.fields["z_step_nm"].value, dock.network.settings.fields["steps"].value = "25", "45"
     assert "to train and" in dock.forecast.text()
     press("Calibrate")
@@ -82,6 +83,7 @@ def test_an_open_layer_is_taken_as_the_movie(qtbot, viewer, dock, press, lab, mo
     dock.data.movie.menu.actions()[-1].trigger()
     qtbot.waitUntil(lambda: bool(dock.data.movie.text))
     press("Load model…", lab.model)
+    dock.data.optics.fields["immersion_index"].value = "not known"
     press("Localize")
     np.testing.assert_array_equal(dock.result.rows[XYZ], api.localize(lab.movie, model)[XYZ])
 
@@ -166,6 +168,7 @@ def test_the_picture_builds_up_and_cancel_keeps_it(qtbot, viewer, dock, press, l
     monkeypatch.setattr(localizing, "localize", stalling)
     press(dock.data.movie.file_button, lab.movie)
     press("Load model…", lab.model)
+    dock.data.optics.fields["immersion_index"].value = "not known"
     press("Localize", wait=False)
     qtbot.waitUntil(
         lambda: dock.jobs.status.text() == "Waiting" and layers.find(viewer, picture.IMAGE) is not None, timeout=60_000
@@ -274,6 +277,7 @@ def test_a_queue_of_movies_asks_before_it_replaces_tables(qtbot, dock, press, la
         tifffile.imwrite(path, frames)
     (tmp_path / "a.csv").write_text("earlier")
     press("Load model…", lab.model)
+    dock.data.optics.fields["immersion_index"].value = "not known"
     monkeypatch.setattr(QFileDialog, "getOpenFileNames", lambda *_: (list(map(str, movies)), ""))
     monkeypatch.setattr(QFileDialog, "getExistingDirectory", lambda *_: str(tmp_path))
     for answer, written in (QMessageBox.StandardButton.No, False), (QMessageBox.StandardButton.Yes, True):

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -13,8 +14,10 @@ from napari_oriencode.gui.controls import Controls
 from napari_oriencode.gui.dialogs import TABLES, ask_which
 from napari_oriencode.gui.forms import SettingsForm
 from napari_oriencode.gui.plots import Plot
+from napari_oriencode.gui.reading import read_then
 from napari_oriencode.gui.result import Result
-from napari_oriencode.gui.step import DONE, Step, row, text_label
+from napari_oriencode.gui.step import DONE, Step, WarningLabel, row, text_label
+from napari_oriencode.progress import Job, warn
 
 if TYPE_CHECKING:
     from napari_oriencode.analysis.trace import Drift
@@ -61,14 +64,18 @@ class Changes(Step):
         self.said.setText(" ".join(filter(None, said)))
         self.mark(DONE * any(said))
 
+    def _replace(self, rows: pd.DataFrame) -> None:
+        self._result.replace(rows, self._controls.jobs.take_warnings())
+
     def _correct(self) -> None:
         from napari_oriencode.pipeline import analysing
 
         def then(corrected: tuple[pd.DataFrame, Drift]) -> None:
             rows, self._drift = corrected
             trace = self._drift.trace.iloc[:: len(self._drift.trace) // 2000 + 1]
-            self.trace.curves(trace[t.FRAME], {axis[0]: trace[axis] for axis in t.axes(trace)})
-            self._result.replace(rows)
+            names = {t.X: "x", t.Y: "y", t.Z: t.title(t.Z, rows.attrs).removesuffix(" (nm)")}
+            self.trace.curves(trace[t.FRAME], {names[axis]: trace[axis] for axis in t.axes(trace)})
+            self._replace(rows)
 
         self._controls.jobs.start(analysing.correct_drift(self._result.get(), **dict(self.drift.read())), then)
 
@@ -77,14 +84,12 @@ class Changes(Step):
 
         if not self._drift:
             raise InputError("Correct the drift first.")
-        self._controls.save(analysing.save_trace, self._drift, "drift trace", "-drift.csv")
+        self._controls.save(analysing.save_trace, self._drift, "drift trace", self._result.source, "-drift.csv")
 
     def _merge(self) -> None:
         from napari_oriencode.pipeline import analysing
 
-        self._controls.jobs.start(
-            analysing.merge(self._result.get(), **dict(self.merging.read())), self._result.replace
-        )
+        self._controls.jobs.start(analysing.merge(self._result.get(), **dict(self.merging.read())), self._replace)
 
 
 class Measures(Step):
@@ -94,12 +99,13 @@ class Measures(Step):
         super().__init__("Resolution, precision and truth")
         self._controls, self._result, self.said = controls, result, text_label()
         self.frc = Plot(controls.viewer, "The resolution is where this falls to 1/7", "frequency (1/µm)", "FRC")
-        self.nena = Plot(controls.viewer, "Distances between blinks, and their fit", "distance (σ)", "pairs")
+        self.nena = Plot(controls.viewer, "Distances between a blink's frames, and their fit", "distance (σ)", "pairs")
         buttons = controls.row(
             ("FRC and NeNA", "Measure resolution and precision on the rows that pass the filters", self._measure),
             ("Compare with truth…", "The Jaccard index and RMSE against a table of true positions", self._compare),
         )
-        self.add(buttons, row(self.frc, self.nena), self.said)
+        self.warnings = WarningLabel()
+        self.add(buttons, row(self.frc, self.nena), self.said, self.warnings)
         result.filtered.connect(self._forget)
         self._forget()
 
@@ -107,13 +113,26 @@ class Measures(Step):
         self.said.clear()
         self.frc.hide()
         self.nena.hide()
+        self.warnings.say([])
+
+    def _start(self, measure: Callable[[pd.DataFrame], Job[Any]], plot: Callable[[Any], None] = lambda _: None) -> None:
+        passing = self._result.passing
+
+        def then(figures: object) -> None:
+            self._forget()
+            if self._result.passing is not passing:
+                raise InputError("The filters were changed during the measurement. Measure again.")
+            self.said.setText(str(figures))
+            self.warnings.say(self._controls.jobs.take_warnings())
+            plot(figures)
+
+        self._controls.jobs.start(self._result.on_passing(measure), then)
 
     def _measure(self) -> None:
         from napari_oriencode.analysis.frc import THRESHOLD
         from napari_oriencode.pipeline import analysing
 
-        def then(quality: analysing.Quality) -> None:
-            self.said.setText(str(quality))
+        def plot(quality: analysing.Quality) -> None:
             if not isinstance(ring := quality.resolution, str):
                 near = ring.per_nm < 3 / ring.resolution_nm
                 self.frc.curves(1000 * ring.per_nm[near], {"": ring.correlation[near]})
@@ -121,12 +140,20 @@ class Measures(Step):
             if not isinstance(blinks := quality.precision, str):
                 self.nena.curves(blinks.distance, {"seen": blinks.pairs, "fit": blinks.fitted})
 
-        self._controls.jobs.start(self._result.on_passing(analysing.quality), then)
+        self._start(analysing.quality, plot)
 
     def _compare(self) -> None:
         from napari_oriencode.pipeline import analysing
 
-        self._result.get()
-        if truth := ask_which(self, self._controls.near, "table of the truth", TABLES):
-            job = self._result.on_passing(lambda rows: analysing.compare(rows, truth))
-            self._controls.jobs.start(job, lambda comparison: self.said.setText(str(comparison)))
+        def compare_with(truth: pd.DataFrame) -> None:
+            of_reading = self._controls.jobs.take_warnings()
+
+            def compare(rows: pd.DataFrame) -> Job[object]:
+                yield from warn(of_reading)
+                return (yield from analysing.compare(rows, truth))
+
+            self._start(compare)
+
+        pixel_size_nm = self._result.get().attrs.get("camera", {}).get("pixel_size_nm")
+        if path := ask_which(self, self._result.source, "table of the truth", TABLES):
+            read_then(self._controls, path, pixel_size_nm, compare_with)

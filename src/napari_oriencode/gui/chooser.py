@@ -1,6 +1,7 @@
 """Choosing a stack."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from qtpy.QtCore import Signal  # type: ignore[attr-defined]
@@ -10,16 +11,19 @@ from qtpy.QtWidgets import QFileDialog, QHBoxLayout, QLineEdit, QMenu, QPushButt
 from napari_oriencode.errors import InputError
 from napari_oriencode.gui.controls import Controls
 from napari_oriencode.gui.movie_layer import as_file, users_stacks
+from napari_oriencode.io.movies.facts import Facts
+from napari_oriencode.io.movies.series import open_planes
 
 STACKS = "*.tif *.tiff *.stk *.nd2"
 # Windows forbids it in names, and nobody else uses it.
-_BETWEEN_PATHS = " | "
+BETWEEN_PATHS = " | "
 
 
 class StackChooser(QWidget):
     """The path of a stack, or of `several`: typed, dropped, picked, or taken from an open layer."""
 
     changed = Signal()
+    chosen_again = Signal()
 
     def __init__(self, controls: Controls, what: str, patterns: str = STACKS, several: bool = False) -> None:
         super().__init__()
@@ -35,7 +39,8 @@ class StackChooser(QWidget):
         self.menu = QMenu(self)
         self.menu.aboutToShow.connect(self._list_others)
         self.other_button.setMenu(self.menu)
-        self.edit.editingFinished.connect(lambda: self.choose(self.edit.text()))
+        self.edit.editingFinished.connect(self._take_text)
+        self.edit.returnPressed.connect(lambda: self.choose(self.edit.text()))
         self.file_button.clicked.connect(self._pick_files if several else self._pick_file)
         layout = QHBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
@@ -53,7 +58,7 @@ class StackChooser(QWidget):
                 InputError(f"Drop one {self._what} at a time. Of a series, any one file will do.")
             )
         else:
-            self.choose(_BETWEEN_PATHS.join(files))
+            self.choose(BETWEEN_PATHS.join(files))
 
     def _list_others(self) -> None:
         def taking(layer: Any) -> Callable[[], None]:
@@ -75,11 +80,29 @@ class StackChooser(QWidget):
         return self.text
 
     def read_several(self) -> list[str]:
-        return self.read().split(_BETWEEN_PATHS)
+        return self.read().split(BETWEEN_PATHS)
+
+    def facts(self) -> Facts:
+        """What the first file's metadata say. Whoever goes on to read it tells why, if it cannot be read."""
+        try:
+            return open_planes(Path(self.read_several()[0])).facts
+        except (InputError, OSError):
+            return {}
 
     def choose(self, path: object) -> None:
-        if path:
-            self.edit.setText(str(path))
+        if not path:
+            return
+        self.edit.setText(str(path))
+        if self.text == self._last:
+            self.chosen_again.emit()
+        self._take_text()
+
+    def display(self, path: object) -> None:
+        """Show a path without announcing it."""
+        self.edit.setText(str(path))
+        self._last = self.text
+
+    def _take_text(self) -> None:
         if self.text != self._last:
             self._last = self.text
             self.changed.emit()
@@ -89,7 +112,7 @@ class StackChooser(QWidget):
 
     def _pick_files(self) -> None:
         picked = QFileDialog.getOpenFileNames(self, f"Choose the {self._what}", self.text, self._kinds)[0]
-        self.choose(_BETWEEN_PATHS.join(picked))
+        self.choose(BETWEEN_PATHS.join(picked))
 
     def _pick_folder(self) -> None:
         self.choose(QFileDialog.getExistingDirectory(self, f"Choose the {self._what}", self.text))

@@ -8,8 +8,10 @@ from typing import Any
 from qtpy.QtCore import QObject, Signal  # type: ignore[attr-defined]
 from qtpy.QtWidgets import QPushButton, QWidget
 
+from napari_oriencode.errors import InputError
 from napari_oriencode.gui.dialogs import ask_where
-from napari_oriencode.gui.step import Outcome, row
+from napari_oriencode.gui.outcome import Outcome
+from napari_oriencode.gui.step import row
 from napari_oriencode.gui.worker import JobPanel
 from napari_oriencode.io.atomic import check_output
 from napari_oriencode.progress import Job
@@ -57,6 +59,17 @@ class Controls(QObject):
                 self._go_on()
         self.refresh()
 
+    def explaining(self, action: Action) -> Action:
+        """The `action` as a slot that says why it failed, and leaves jobs and their messages alone otherwise."""
+
+        def slot() -> None:
+            try:
+                action()
+            except InputError as error:
+                self.jobs.complain(error)
+
+        return slot
+
     def refresh(self) -> None:
         for button in self.buttons.values():
             button.setEnabled(self.ready and not self.jobs.busy)
@@ -66,17 +79,29 @@ class Controls(QObject):
         self,
         job: Job[Any],
         outcome: Outcome[Any],
+        source: str,
         summarise: Callable[[Any], str] = str,
         stop: Event | None = None,
         otherwise: Action = lambda: None,
     ) -> None:
-        """Run the job whose result is a step's `outcome`."""
+        """Run the job that makes a step's `outcome` from the file `source`."""
         made_from = outcome.inputs()
 
-        def then(result: object) -> None:
-            outcome.set(result, " ".join([*self.jobs.notes, summarise(result)]), made_from)
-            self.refresh()
+        def keep(result: object) -> None:
+            summary = " ".join([*self.jobs.notes, summarise(result)])
+            outcome.set(result, summary, source, made_from, self.jobs.take_warnings())
             self.spotlit.emit(outcome.label)
+
+        self.run(job, keep, stop, otherwise)
+
+    def run(
+        self, job: Job[Any], keep: Callable[[Any], None], stop: Event | None = None, otherwise: Action = lambda: None
+    ) -> None:
+        """Run a job, `keep` its result, and go on to whatever was to follow it."""
+
+        def then(result: object) -> None:
+            keep(result)
+            self.refresh()
             self._go_on()
 
         self.jobs.start(job, then, stop, otherwise)
@@ -85,11 +110,20 @@ class Controls(QObject):
         if self._queue:
             self.attempt(*self._queue)
 
-    def ask_where(self, what: str, suffix: str) -> Path | None:
-        return ask_where(self.jobs, self.near, what, suffix)
+    def wind_up(self) -> None:
+        """End the job in hand, keeping what it has, and start no other."""
+        self._queue = []
+        self.jobs.wind_up()
 
-    def save(self, save: Callable[[Any, Path], None], value: object, what: str, suffix: str) -> None:
-        if path := self.ask_where(what, suffix):
+    def save(self, save: Callable[[Any, Path], None], value: object, what: str, source: str, suffix: str) -> bool:
+        """Ask where, offering the name of the value's `source` file, and tell whether it was saved."""
+        path = ask_where(self.jobs, source, what, suffix)
+        if path:
             check_output(path)
             save(value, path)
             self.jobs.say(f"Wrote {path}.")
+        return bool(path)
+
+    def save_outcome(self, save: Callable[[Any, Path], None], outcome: Outcome[Any], what: str, suffix: str) -> None:
+        if self.save(save, outcome.get(), what, outcome.source, suffix):
+            outcome.saved = True

@@ -3,11 +3,23 @@
 from pathlib import Path
 
 from qtpy.QtGui import QPixmap
-from qtpy.QtWidgets import QDialog, QFileDialog, QLabel, QMessageBox, QPushButton, QScrollArea, QVBoxLayout, QWidget
+from qtpy.QtWidgets import (
+    QDialog,
+    QFileDialog,
+    QInputDialog,
+    QLabel,
+    QMessageBox,
+    QPushButton,
+    QScrollArea,
+    QVBoxLayout,
+    QWidget,
+)
 
 from napari_oriencode.io.atomic import replacing
+from napari_oriencode.io.tables.units import Unit
 
 TABLES = ".csv *.hdf5 *.h5 *.txt"
+_UNITS: dict[str, Unit] = {"nm": "nm", "µm": "um", "camera pixels": "px"}
 
 
 def ask_which(parent: QWidget, near: str, what: str, suffix: str) -> Path | None:
@@ -17,9 +29,19 @@ def ask_which(parent: QWidget, near: str, what: str, suffix: str) -> Path | None
 
 
 def ask_where(parent: QWidget, near: str, what: str, suffix: str) -> Path | None:
-    suggested = str(Path(near).parent / f"{Path(near).stem or what}{suffix}")
-    path = QFileDialog.getSaveFileName(parent, f"Save the {what}", suggested, f"{what} (*{suffix})")[0]
+    """The name offered is that of the file `near`, but never that very file."""
+    suggested = Path(near).parent / f"{Path(near).stem or what}{suffix}"
+    if suggested == Path(near):
+        suggested = suggested.with_stem(f"{suggested.stem}-copy")
+    kinds = f"{what} (*.{suffix.rpartition('.')[2]})"
+    path = QFileDialog.getSaveFileName(parent, f"Save the {what}", str(suggested), kinds)[0]
     return Path(path) if path else None
+
+
+def ask_unit(parent: QWidget | None) -> Unit | None:
+    question = "The table's header does not tell the unit of its x and y. Which is it?"
+    answer, accepted = QInputDialog.getItem(parent, "The table's unit", question, list(_UNITS), editable=False)
+    return _UNITS[answer] if accepted else None
 
 
 class ReportDialog(QDialog):

@@ -8,6 +8,7 @@ from qtpy.QtWidgets import QComboBox
 
 from napari_oriencode.analysis.settings import ImageSettings
 from napari_oriencode.gui.controls import Controls
+from napari_oriencode.gui.dialogs import ask_where
 from napari_oriencode.gui.display import Display
 from napari_oriencode.gui.forms import SettingsForm
 from napari_oriencode.gui.result import Result
@@ -64,23 +65,25 @@ class ExportStep(Step):
 
     def _ask(self, what: str, suffix: str, write: Callable[[Path], None]) -> None:
         self._result.get()
-        if path := self._controls.ask_where(what, suffix):
+        if path := ask_where(self, self._result.source, what, suffix):
             write(path)
 
-    def _start(self, job: Callable[[pd.DataFrame], Job[None]]) -> None:
+    def _start(self, job: Callable[[pd.DataFrame], Job[None]], then: Callable[[], None] = lambda: None) -> None:
         chosen = self._result.on_passing(job) if self.which.currentIndex() else job(self._result.get())
-        self._controls.jobs.start(chosen, lambda _: None)
+        self._controls.jobs.start(chosen, lambda _: then())
 
     def export(self, path: Path) -> None:
         format = _FORMATS[self.format.currentText()][0]
-        self._start(lambda rows: tables.export(rows, path, format))
+        whole = self._result.get()
+        self._start(lambda rows: tables.export(rows, path, format), lambda: self._result.mark_saved(whole))
 
     def _render(self, path: Path) -> None:
         from napari_oriencode.pipeline import analysing
 
-        colours = self._display.colours() if "coloured" in self.image.currentText() else None
         settings = dict(self.settings.read())
-        self._start(lambda rows: analysing.render(rows, path, colour=colours.column if colours else None, **settings))
+        if "coloured" in self.image.currentText() and (colours := self._display.colours()):
+            settings |= {"colour": colours.column, "colour_range": colours.limits}
+        self._start(lambda rows: analysing.render(rows, path, **settings))
 
     def _report(self, path: Path) -> None:
         from napari_oriencode.pipeline import reporting

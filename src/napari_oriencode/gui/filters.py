@@ -2,11 +2,12 @@
 
 import numpy as np
 import pyqtgraph as pg
-from qtpy.QtWidgets import QComboBox, QLineEdit, QPushButton
+from qtpy.QtWidgets import QLineEdit, QPushButton
 
 from napari_oriencode import table as t
 from napari_oriencode.analysis.rendering import spread_of
 from napari_oriencode.errors import InputError
+from napari_oriencode.gui.columns import ColumnChooser
 from napari_oriencode.gui.controls import Controls
 from napari_oriencode.gui.plots import Plot
 from napari_oriencode.gui.result import Result
@@ -19,7 +20,9 @@ class Filters(Step):
     def __init__(self, controls: Controls, result: Result) -> None:
         super().__init__("Filters")
         self._result, self._ends = result, (0.0, 1.0)
-        self.column, self.kept, self.reset = QComboBox(), text_label(), QPushButton("Reset all")
+        self.column = ColumnChooser(t.WIF)
+        self.kept = text_label()
+        self.reset = QPushButton("Reset all")
         self.column.setToolTip("Each column has a filter of its own, and a row must pass them all")
         self.reset.setToolTip("Let every row pass")
         self.plot = Plot(controls.viewer, "Drag the ends of the band. An end at the edge is open", height=110)
@@ -32,21 +35,14 @@ class Filters(Step):
                 lambda edit=edit: controls.attempt(self._take_typed) if edit.isModified() else None
             )
         self.add(row(self.column, self.reset), self.plot, row(*self.typed), self.kept)
-        self.column.currentIndexChanged.connect(self._show_column)
+        self.column.currentIndexChanged.connect(lambda: None if result.found is None else self._show_column())
         self.band.sigRegionChangeFinished.connect(self._take_band)
         self.reset.clicked.connect(lambda: result.filter({}))
         result.changed.connect(self._list_columns)
         result.filtered.connect(self._show_limits)
 
     def _list_columns(self) -> None:
-        chosen = self.column.currentText() or t.TITLES[t.WIF]
-        self.column.blockSignals(True)
-        self.column.clear()
-        for name, title in t.TITLES.items():
-            if name in self._result.rows:
-                self.column.addItem(title, name)
-        self.column.setCurrentText(chosen)
-        self.column.blockSignals(False)
+        self.column.list_columns(self._result.rows)
         self._show_column()
 
     def _show_column(self) -> None:

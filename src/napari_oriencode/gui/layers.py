@@ -3,7 +3,8 @@
 They are hidden and used again, not removed: napari stalls on a removal, and some OpenGL drivers crash after one.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from threading import RLock
 from typing import Any
@@ -11,22 +12,59 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+# Keys in the layers' metadata.
 _ROLE = "napari-oriencode role"
+_CAPTION = "napari-oriencode caption"
 # napari reads the layer under the mouse in a thread of its own, which must not meet one that is half changed.
-CHANGING = RLock()
+_CHANGING = RLock()
 FLAT = {"units": ("nm", "nm"), "axis_labels": ("y", "x")}
 
 
 def steadied(layer: Any) -> Any:
-    """A layer whose data the dock will replace, while it holds `CHANGING`."""
+    """A layer whose data the dock will replace, within `changing`."""
 
     def waiting(read: Callable[..., object], *arguments: object, **options: object) -> object:
-        with CHANGING:
+        with _CHANGING:
             return read(*arguments, **options)
 
     for name in "get_status", "get_value":
         setattr(layer, name, partial(waiting, getattr(layer, name)))
     return layer
+
+
+@contextmanager
+def changing(layer: Any) -> Iterator[None]:
+    """Within this a layer's data may be replaced, even by less.
+
+    napari does not slice a hidden layer again, and would go on using the indices of its old data; so it is shown.
+    """
+    with _CHANGING:
+        hidden = not layer.visible
+        if hidden:
+            layer.visible = True
+        if getattr(layer, "selected_data", None):
+            layer.selected_data = set()
+        try:
+            yield
+        finally:
+            if hidden:
+                layer.visible = False
+
+
+def caption(viewer: Any, layer: Any, text: str) -> None:
+    """napari's colour bars have no title, so the canvas bears that of the topmost visible layer that has one."""
+
+    def update(_event: object = None) -> None:
+        texts = [layer.metadata[_CAPTION] for layer in viewer.layers if layer.visible and layer.metadata.get(_CAPTION)]
+        overlay = viewer.canvas.overlays.text
+        overlay.text = texts[-1] if texts else ""
+        overlay.visible = bool(texts)
+
+    if _CAPTION not in layer.metadata:
+        layer.events.visible.connect(update)
+        viewer.layers.events.removed.connect(update)
+    layer.metadata[_CAPTION] = text
+    update()
 
 
 def role(name: str) -> dict[str, Any]:
@@ -64,14 +102,14 @@ def put_rings(viewer: Any, name: str, yx_nm: NDArray[Any], **looks: Any) -> Any:
 
 
 def renewed(viewer: Any, layer: Any, data: object, looks: dict[str, Any]) -> Any:
-    with CHANGING:
+    with changing(layer):
         layer.data = data
         for setting, value in looks.items():
             if not np.array_equal(getattr(layer, setting), value):
                 setattr(layer, setting, value)
     if not layer.visible:
-        layer.visible = True
         viewer.layers.move(viewer.layers.index(layer), len(viewer.layers))
+        layer.visible = True
     return layer
 
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from napari_oriencode import sample
 from napari_oriencode.errors import InputError
-from napari_oriencode.gui.layers import fit, renewed
+from napari_oriencode.gui.layers import changing, fit, renewed
 from napari_oriencode.io.movies.movie import Movie
 from napari_oriencode.progress import Job, Progress
 
@@ -41,10 +41,10 @@ class _LazyFrames:
         return self._movie[index : index + 1][*rest]
 
 
-def _placement(pixel_size_nm: float, origin: tuple[int, ...] = (0, 0, 0)) -> dict[str, object]:
+def _placement(pixel_size_nm: float, origin: tuple[int, ...] = (0, 0, 0), frame_step: int = 1) -> dict[str, object]:
     """napari puts a pixel's centre at its index; our origin is the first pixel's outer corner."""
     corner = ((start + 0.5) * pixel_size_nm for start in origin[1:])
-    return {"scale": (1, 1, pixel_size_nm, pixel_size_nm), "translate": (origin[0], 0, *corner)}
+    return {"scale": (frame_step, 1, pixel_size_nm, pixel_size_nm), "translate": (origin[0], 0, *corner)}
 
 
 def _image_settings(name: str, frame: NDArray[Any]) -> dict[str, object]:
@@ -66,7 +66,8 @@ def _shown(viewer: Any) -> list[Any]:
 def show_movie(viewer: Any, movie: Movie, pixel_size_nm: float) -> None:
     """Show the movie in place of the one before, reading only the frame in view."""
     settings = _image_settings(movie.path.name, movie[movie.shape[0] // 2 : movie.shape[0] // 2 + 1])
-    settings |= _placement(pixel_size_nm, movie.origin) | {"metadata": {_ORIGIN: movie.origin}}
+    settings |= _placement(pixel_size_nm, movie.origin, movie.frame_step) | {"metadata": {_ORIGIN: movie.origin}}
+    set_aside(viewer, movie.files)
     if shown := _shown(viewer):
         own = {name: settings[name] for name in ("name", "scale", "translate", "metadata", "contrast_limits")}
         layer = renewed(viewer, shown[0], _LazyFrames(movie), own)
@@ -74,14 +75,30 @@ def show_movie(viewer: Any, movie: Movie, pixel_size_nm: float) -> None:
     else:
         layer = viewer.add_image(_LazyFrames(movie), **settings)
     viewer.layers.move(viewer.layers.index(layer), 0)
-    fit(viewer, layer)
+    show_only(viewer)
+
+
+def set_aside(viewer: Any, files: list[Path]) -> None:
+    """Remove the layers in which napari has itself opened these files.
+
+    Such a layer has no units, which takes them from every other, and its frames would run along our z slider.
+    """
+    ours = {file.resolve() for file in files} | {files[0].resolve().parent}
+    for layer in users_stacks(viewer):
+        if layer.source.path and Path(layer.source.path).resolve() in ours:
+            viewer.layers.remove(layer)
+
+
+def is_shown(viewer: Any) -> bool:
+    return bool(_shown(viewer))
 
 
 def place_movie(viewer: Any, pixel_size_nm: float) -> None:
     for layer in _shown(viewer):
         if layer.scale[-1] != pixel_size_nm:
-            for name, value in _placement(pixel_size_nm, layer.metadata[_ORIGIN]).items():
-                setattr(layer, name, value)
+            with changing(layer):
+                for name, value in _placement(pixel_size_nm, layer.metadata[_ORIGIN], layer.scale[0]).items():
+                    setattr(layer, name, value)
             fit(viewer, layer)
 
 
@@ -91,14 +108,21 @@ def pixels_shown(viewer: Any) -> int:
 
 def frame_in_view(viewer: Any) -> int | None:
     """Counted from 1, as in tables."""
-    return round(viewer.dims.point[-len(_AXES)]) + 1 if _shown(viewer) else None
+    for layer in _shown(viewer):
+        first = layer.translate[0]
+        step = layer.scale[0]
+        return int(first + step * round((viewer.dims.point[-len(_AXES)] - first) / step)) + 1
+    return None
 
 
 def show_only(viewer: Any, *layers: Any, refit: bool = True) -> None:
     """Of the dock's own layers; with none given, the movie."""
     for layer in viewer.layers:
         if any(str(key).startswith("napari-oriencode") for key in layer.metadata):
-            layer.visible = layer in (layers or _shown(viewer))
+            layer.visible = layer in layers
+    viewer.dims.ndisplay = 2
+    if not layers:
+        reveal_movie(viewer, True)
     if refit and (layers := layers or tuple(_shown(viewer))):
         fit(viewer, layers[0])
 
@@ -106,6 +130,12 @@ def show_only(viewer: Any, *layers: Any, refit: bool = True) -> None:
 def reveal_movie(viewer: Any, visible: bool) -> None:
     for layer in _shown(viewer):
         layer.visible = visible
+        if visible:
+            # The movie lies at z = 0, and another layer may have drawn that slider away.
+            viewer.dims.set_point(viewer.dims.ndim - 3, 0)
+    if visible and _shown(viewer):
+        for layer in users_stacks(viewer):
+            layer.visible = False
 
 
 def users_stacks(viewer: Any) -> list[Any]:

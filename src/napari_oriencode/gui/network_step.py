@@ -13,9 +13,10 @@ from napari_oriencode.gui.controls import Controls
 from napari_oriencode.gui.data_step import DataStep
 from napari_oriencode.gui.dialogs import ask_which
 from napari_oriencode.gui.forms import SettingsForm
+from napari_oriencode.gui.outcome import Outcome
 from napari_oriencode.gui.plots import Plot
-from napari_oriencode.gui.psf_step import PsfStep
-from napari_oriencode.gui.step import Outcome, Step, row
+from napari_oriencode.gui.psf_step import PsfStep, is_3d
+from napari_oriencode.gui.step import Step, row
 from napari_oriencode.training.settings import TrainingSettings
 
 if TYPE_CHECKING:
@@ -28,6 +29,8 @@ class NetworkStep(Step):
         super().__init__("3  Network", "Training time, z range, moving molecules")
         self._controls, self._data, self._psf = controls, data, psf
         self.settings, self.exams = SettingsForm(TrainingSettings, self), list["Exam"]()
+        # What was known of the beads when the model was trained; more than the model's file holds.
+        self.calibration: str | None = None
         self.outcome = Outcome["Model"](
             "Train or load a model first.", lambda: (psf.outcome.value, data.figures.typed, self.settings.typed)
         )
@@ -52,18 +55,32 @@ class NetworkStep(Step):
             ("Load model…", "Use a network trained earlier; it needs no beads", self._load),
             ("Save model…", "Keep this one", self._save),
         )
-        self.add(buttons, self.live, self.outcome.label)
+        self.add(buttons, self.live, self.outcome.label, self.outcome.warnings)
         self.settings.on_change(controls.refresh)
         controls.jobs.sighted.connect(self._watch)
 
     def train(self, start: Model | None = None) -> None:
         from napari_oriencode.pipeline import training
 
-        data, stop = self._data, Event()
-        movie, options = data.movie.read(), data.options() | dict(self.settings.read())
-        job = training.train(movie, self._psf.psf(), data.camera(), start=start, stop=stop, **options)
+        data = self._data
+        stop = Event()
+        movie = data.movie.read()
+        psf = self._psf.psf()
+        calibration = self._psf.outcome.value
+        if is_3d(psf or (start.psf if start else None)):
+            data.ask_for_immersion(start.camera.optics if start else None)
+
+        def summarise(model: Model) -> str:
+            self.calibration = str(calibration) if calibration and calibration.beads else None
+            data.follow_model(model.camera, loaded=False)
+            return str(model)
+
+        options = data.options() | dict(self.settings.read())
+        camera = data.camera_beside_model() if start else data.camera()
+        job = training.train(movie, psf, camera, start=start, stop=stop, **options)
         self.exams = []
-        self._controls.make(job, self.outcome, stop=stop)
+        self.live.hide()
+        self._controls.make(job, self.outcome, movie, summarise, stop, otherwise=self.live.hide)
         if (beads := layers.find(self._controls.viewer, psf_step.BEADS)) is not None and beads.visible:
             movie_layer.show_only(self._controls.viewer)
 
@@ -86,15 +103,18 @@ class NetworkStep(Step):
     def _save(self) -> None:
         from napari_oriencode.localization.model import save_model
 
-        self._controls.save(save_model, self.outcome.get(), "model", ".model")
+        self._controls.save_outcome(save_model, self.outcome, "model", ".model")
+        if self.outcome.saved and not self.outcome.outdated:
+            # The model's file holds the PSF too.
+            self._psf.outcome.saved = True
 
     def _load(self) -> None:
         from napari_oriencode.localization.model import load_model
 
         if path := ask_which(self, self._controls.near, "model", ".model"):
             model = load_model(path)
-            if not self._data.camera_typed:
-                self._data.fill(model.camera)
-            self._psf.adopt(model.psf, f"From {path.name}:")
-            self.outcome.set(model, f"Loaded {path.name}. {model}")
+            self._data.follow_model(model.camera, loaded=True)
+            self._psf.adopt(model.psf, path)
+            self.calibration = None
+            self.outcome.load(model, f"Loaded {path.name}. {model}", str(path), inputs=lambda: self._psf.outcome.value)
             self.live.hide()

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from napari_oriencode import table as t
 from napari_oriencode.analysis.rendering import Colouring, Grid, Mask, extent_nm, histogram, painted
 from napari_oriencode.gui import layers
+from napari_oriencode.gui.columns import caption_of
 from napari_oriencode.gui.controls import Controls
 
 IMAGE = "Super-resolution image"
@@ -26,10 +27,10 @@ class _Painter:
 
     def __init__(self, controls: Controls) -> None:
         self._controls, self.busy, self._wanted = controls, False, False
-        self._next: tuple[_Paint, Grid] | None = None
+        self._next: tuple[_Paint, Grid, str] | None = None
 
-    def request(self, paint: _Paint, grid: Grid) -> None:
-        self._next, self._wanted = (paint, grid), True
+    def request(self, paint: _Paint, grid: Grid, caption: str) -> None:
+        self._next, self._wanted = (paint, grid, caption), True
         if not self.busy:
             self._go_on()
 
@@ -40,12 +41,13 @@ class _Painter:
     def _go_on(self) -> None:
         request, self._next, self.busy = self._next, None, self._next is not None
         if request:
-            reactions = {"returned": lambda image: self._put(image, request[1]), "finished": self._go_on}
+            reactions = {"returned": lambda image: self._put(image, *request[1:]), "finished": self._go_on}
             create_worker(lambda: request[0](), _connect=reactions)
 
-    def _put(self, image: NDArray[np.uint8], grid: Grid) -> None:
+    def _put(self, image: NDArray[np.uint8], grid: Grid, caption: str) -> None:
         if self._wanted and not self._controls.jobs.closed:
-            layers.put_image(self._controls.viewer, IMAGE, image, grid.pixel_nm, grid.corner_nm)
+            viewer = self._controls.viewer
+            layers.caption(viewer, layers.put_image(viewer, IMAGE, image, grid.pixel_nm, grid.corner_nm), caption)
 
 
 def _blur_px(grid: Grid) -> float:
@@ -72,7 +74,10 @@ class Picture(_Painter):
             low, high = (middle - half).clip(low, high), (middle + half).clip(low, high)
         pixel_nm = max(1 / viewer.scene.camera.zoom, _FINEST_NM, (np.prod(high - low) / _MOST_PIXELS) ** 0.5)
         grid = Grid.over(low, high, float(pixel_nm))
-        self.request(lambda: painted(histogram(rows, grid, passing, colouring), _blur_px(grid), colouring), grid)
+        caption = caption_of(colouring.column, rows.attrs) if colouring else ""
+        self.request(
+            lambda: painted(histogram(rows, grid, passing, colouring), _blur_px(grid), colouring), grid, caption
+        )
 
 
 class LivePicture(_Painter):
@@ -101,4 +106,5 @@ class LivePicture(_Painter):
         sums += histogram(rows, grid, colouring=colouring)
         if monotonic() > self._shown_at + _LIVE_SECONDS:
             self._shown_at, now = monotonic(), sums.copy()
-            self.request(lambda: painted(now, _blur_px(grid), colouring), grid)
+            caption = caption_of(colouring.column, record) if colouring else ""
+            self.request(lambda: painted(now, _blur_px(grid), colouring), grid, caption)

@@ -44,9 +44,12 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
             axis.setVisible(bool(text))
 
     def curves(self, x: ArrayLike, named: dict[str, ArrayLike]) -> None:
+        """Where `x` starts again, as for a second channel, so does each curve."""
         self.clear()
+        x = np.asarray(x, float)
+        joined = np.append(np.diff(x) >= 0, False)
         for y, colour in zip(named.values(), COLOURS, strict=False):
-            self.plot(np.asarray(x, float), np.asarray(y, float), pen=pg.mkPen(colour, width=2))
+            self.plot(x, np.asarray(y, float), connect=joined, pen=pg.mkPen(colour, width=2))
         key = (f'<b style="color: {colour}">{name}</b>' for name, colour in zip(named, COLOURS, strict=False))
         self.getAxis("bottom").setLabel("&emsp;".join([self._labels["bottom"], *key]), color=self._ink)
         self.show()

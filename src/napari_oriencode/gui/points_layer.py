@@ -7,13 +7,17 @@ from typing import Any
 import napari
 import numpy as np
 import pandas as pd
+from napari.utils.notifications import show_warning
 from numpy.typing import NDArray
 
 from napari_oriencode import table
 from napari_oriencode.analysis.rendering import Colouring, Mask
 from napari_oriencode.errors import InputError
-from napari_oriencode.gui.layers import CHANGING, fit, steadied
+from napari_oriencode.gui.columns import caption_of, columns_of
+from napari_oriencode.gui.dialogs import ask_unit
+from napari_oriencode.gui.layers import caption, changing, fit, steadied
 from napari_oriencode.io.tables.files import read_table
+from napari_oriencode.io.tables.units import UnknownUnitError
 from napari_oriencode.pipeline.tables import export
 from napari_oriencode.progress import finish
 
@@ -39,15 +43,9 @@ def _name(name: str, drawn: NDArray[np.intp], rows: pd.DataFrame) -> str:
     return name if len(drawn) == len(rows) else f"{name} ({len(drawn):,} of {len(rows):,})"
 
 
-def colouring_of(rows: pd.DataFrame, title: str) -> Colouring:
-    """A table without the column of that title gets the first that it has."""
-    present = [column for column in table.TITLES if column in rows]
-    return Colouring.of(rows, next((column for column in present if table.TITLES[column] == title), present[0]))
-
-
-def _colours(rows: pd.DataFrame, drawn: NDArray[np.intp], title: str) -> dict[str, Any]:
+def _colours(rows: pd.DataFrame, drawn: NDArray[np.intp], column: str) -> dict[str, Any]:
     """In the order in which a layer needs them."""
-    column, colormap, limits = colouring_of(rows, title)
+    _, colormap, limits = Colouring.of(rows, column)
     return {
         "features": {"value": np.nan_to_num(rows[column].to_numpy()[drawn].astype(float), posinf=0)},
         "face_colormap": colormap,
@@ -56,7 +54,7 @@ def _colours(rows: pd.DataFrame, drawn: NDArray[np.intp], title: str) -> dict[st
     }
 
 
-def _layer_data(name: str, rows: pd.DataFrame, title: str) -> _LayerData:
+def _layer_data(name: str, rows: pd.DataFrame, column: str) -> _LayerData:
     drawn, axes = _drawn(rows, None), table.axes(rows)[::-1]
     settings = {
         "name": _name(name, drawn, rows),
@@ -67,18 +65,20 @@ def _layer_data(name: str, rows: pd.DataFrame, title: str) -> _LayerData:
         "border_color": "transparent",
         "metadata": {_TABLE: rows, _DRAWN: drawn},
     }
-    return _positions(rows, drawn), settings | _colours(rows, drawn, title), "points"
+    return _positions(rows, drawn), settings | _colours(rows, drawn, column), "points"
 
 
-def _present(viewer: Any, layer: Any, refit: bool = True) -> None:
+def _present(viewer: Any, layer: Any, column: str, refit: bool = True) -> None:
+    caption(viewer, layer, caption_of(column, layer.metadata[_TABLE].attrs))
     layer.editable, layer.face_colorbar.visible = False, True
-    if layer.ndim == 3:
+    if layer.ndim == 3 and len(layer.data):
         # Seen from above, the slab shows every height at once.
         depth = list(viewer.dims.thickness)
-        depth[-3] = max(depth[-3], 4 * float(abs(layer.data[:, 0]).max()) + 1)
+        depth[-3] = max(depth[-3], 4 * float(layer.metadata[_TABLE][table.Z].abs().max()) + 1)
         viewer.dims.thickness = tuple(depth)
+        viewer.dims.set_point(viewer.dims.ndim - 3, 0)
     viewer.canvas.overlays.scale_bar.visible = True
-    if refit:
+    if refit and len(layer.data):
         fit(viewer, layer)
 
 
@@ -86,30 +86,40 @@ def _results(viewer: Any) -> list[Any]:
     return [layer for layer in viewer.layers if _FOUND_HERE in layer.metadata]
 
 
-def show_points(viewer: Any, rows: pd.DataFrame, passing: Mask | None, title: str, refit: bool) -> None:
-    """Show a result in place of the one before."""
+def show_points(viewer: Any, rows: pd.DataFrame, passing: Mask | None, column: str, refit: bool) -> None:
+    """Show a result in place of the one before, coloured by `column`."""
     for layer in _results(viewer):
         if layer.ndim == len(table.axes(rows)):
-            layer.metadata[_TABLE], layer.metadata[_DRAWN] = rows, None
-            filter_points(viewer, passing, title)
-            return _present(viewer, layer, refit) if len(layer.data) else None
-        viewer.layers.remove(layer)
-    if len(rows):
-        data, settings, _ = _layer_data(POINTS, rows, title)
+            layer.metadata[_TABLE] = rows
+            layer.metadata[_DRAWN] = None
+        else:
+            viewer.layers.remove(layer)
+    if not _results(viewer) and len(rows):
+        data, settings, _ = _layer_data(POINTS, rows, column)
         settings["metadata"][_FOUND_HERE] = True
-        _present(viewer, steadied(viewer.add_points(data, **settings)), refit)
-    return None
+        steadied(viewer.add_points(data, **settings))
+    for layer in _results(viewer):
+        filter_points(viewer, passing, column)
+        _present(viewer, layer, column, refit)
 
 
-def filter_points(viewer: Any, passing: Mask | None, title: str) -> None:
+def has_points(viewer: Any) -> bool:
+    return bool(_results(viewer))
+
+
+def is_visible(viewer: Any) -> bool:
+    return any(layer.visible for layer in _results(viewer))
+
+
+def filter_points(viewer: Any, passing: Mask | None, column: str) -> None:
     """Draw only these rows of the result. napari's own `shown` has no effect in 3D."""
     for layer in _results(viewer):
         rows = layer.metadata[_TABLE]
         if not np.array_equal(drawn := _drawn(rows, passing), layer.metadata[_DRAWN]):
             layer.metadata[_DRAWN], layer.name = drawn, _name(POINTS, drawn, rows)
-            with CHANGING:
+            with changing(layer):
                 layer.data = _positions(rows, drawn)
-                _paint(layer, title)
+                _paint(viewer, layer, column)
 
 
 def reveal_points(viewer: Any, visible: bool) -> None:
@@ -117,16 +127,18 @@ def reveal_points(viewer: Any, visible: bool) -> None:
         layer.visible = visible
 
 
-def recolour(viewer: Any, title: str) -> None:
+def recolour(viewer: Any, column: str) -> None:
+    """Every visible table that has the `column`."""
     for layer in viewer.layers:
-        if _TABLE in layer.metadata and layer.visible:
-            _paint(layer, title)
+        if _TABLE in layer.metadata and layer.visible and column in layer.metadata[_TABLE]:
+            _paint(viewer, layer, column)
 
 
-def _paint(layer: Any, title: str) -> None:
+def _paint(viewer: Any, layer: Any, column: str) -> None:
+    caption(viewer, layer, caption_of(column, layer.metadata[_TABLE].attrs))
     # Each of these changes would otherwise rebuild the whole layer.
     with layer.events.blocker_all():
-        for name, value in _colours(layer.metadata[_TABLE], layer.metadata[_DRAWN], title).items():
+        for name, value in _colours(layer.metadata[_TABLE], layer.metadata[_DRAWN], column).items():
             if len(layer.data):
                 setattr(layer, name, value)
     layer.refresh()
@@ -138,18 +150,33 @@ def table_reader(path: str | list[str]) -> Callable[[str | list[str]], list[_Lay
     return _read_layers
 
 
+def _read_asking(file: str) -> pd.DataFrame:
+    try:
+        return read_table(file)
+    except UnknownUnitError:
+        unit = ask_unit(None) if napari.current_viewer() else None
+        if unit is None:
+            raise
+    if unit == "px":
+        raise InputError(f"{file} is in pixels. Open it in the 3D localization panel, which takes their size.")
+    return read_table(file, unit=unit)
+
+
 def _read_layers(path: str | list[str]) -> list[_LayerData]:
     layers = []
     for file in [path] if isinstance(path, str) else path:
-        if (rows := read_table(file)).empty:
+        if (rows := _read_asking(file)).empty:
             raise InputError(f"{file} holds no localizations.")
-        layers.append(_layer_data(Path(file).stem, rows, table.TITLES[table.Z]))
+        for warning in rows.attrs.get("warnings", []):
+            # napari would take a file's name in it for markup.
+            show_warning(warning.replace("<", "\N{SINGLE LEFT-POINTING ANGLE QUOTATION MARK}"))
+        layers.append(_layer_data(Path(file).stem, rows, columns_of(rows)[0]))
     if viewer := napari.current_viewer():
 
         def present(event: Any) -> None:
             viewer.layers.events.inserted.disconnect(present)
             if _TABLE in event.value.metadata:
-                _present(viewer, event.value)
+                _present(viewer, event.value, columns_of(event.value.metadata[_TABLE])[0])
 
         viewer.layers.events.inserted.connect(present, position="last")
     return layers

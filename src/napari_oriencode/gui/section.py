@@ -40,9 +40,32 @@ class Section(Step):
         self._soon = once_settled(self, self._cut)
         for signal in self.strip.valueChanged, self.way.currentIndexChanged, result.filtered:
             signal.connect(self._ask)
+        result.begun.connect(self._forget)
+        result.changed.connect(self._list_ways)
+        self._viewer.layers.events.removed.connect(self._ask)
 
     def _ask(self, _event: object = None) -> None:
         self._soon.start()
+
+    def _forget(self) -> None:
+        """A line drawn across one table means nothing on the next."""
+        if (layer := layers.find(self._viewer, LINE)) is not None:
+            with layers.changing(layer):
+                layer.mode = "pan_zoom"
+                layer.data = []
+            layer.visible = False
+        self._hide_plots()
+
+    def _hide_plots(self) -> None:
+        for plot in self.side, self.profile:
+            plot.clear()
+            plot.hide()
+
+    def _list_ways(self) -> None:
+        chosen = self.way.currentText()
+        self.way.clear()
+        self.way.addItems([way for way, column in _PROFILES.items() if column in self._result.rows])
+        self.way.setCurrentText(chosen)
 
     def _begin(self) -> None:
         self._result.get()
@@ -56,6 +79,7 @@ class Section(Step):
     def _cut(self) -> None:
         layer, result = layers.find(self._viewer, LINE), self._result
         if layer is None or not layer.data or result.rows.empty:
+            self._hide_plots()
             return
         ends_nm, width_nm = np.array(layer.data[-1])[[0, -1]], self.strip.value()
         layer.edge_width = width_nm
@@ -71,9 +95,9 @@ class Section(Step):
         low, high = np.quantile(strip[up], [0.002, 0.998]) + np.array([-30, 30])
         grid = Grid.over(np.array([low, 0]), np.array([high, length_nm]), max(length_nm, high - low) / _PIXELS)
         image = painted(histogram(strip.assign(**{t.Y: strip[up]}), grid), max(6 / grid.pixel_nm, 0.7), None)
-        self.side.label(left="z (nm)" if up == t.Z else "across (nm)")
+        self.side.label(left=t.title(t.Z, result.rows.attrs) if up == t.Z else "across (nm)")
         self.side.picture(image, (*grid.corner_nm[::-1], *np.array(grid.shape[::-1]) * grid.pixel_nm))
-        way = self.way.currentText() if _PROFILES[self.way.currentText()] in strip else next(iter(_PROFILES))
-        self.profile.label(bottom=f"{way} (nm)")
+        way = self.way.currentText()
+        self.profile.label(bottom=t.title(t.Z, result.rows.attrs) if _PROFILES[way] == t.Z else f"{way} (nm)")
         self.profile.bars(*np.histogram(strip[_PROFILES[way]], _BINS))
         self._controls.spotlit.emit(self.profile)

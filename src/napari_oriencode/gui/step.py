@@ -1,26 +1,43 @@
-"""One numbered box of the dock, and the result that it holds."""
+"""One box of the dock, and the pieces that boxes are made of."""
 
-from collections.abc import Callable
-from typing import Generic, TypeVar
+import re
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 from qtpy.QtCore import Qt, QTimer
 from qtpy.QtWidgets import QFormLayout, QGroupBox, QHBoxLayout, QLabel, QSizePolicy, QToolButton, QVBoxLayout, QWidget
 
-from napari_oriencode.errors import InputError
-
-_T = TypeVar("_T")
 DONE = "✓"
+# Legible on both of napari's themes.
+AMBER = "#d99a1f"
 _SETTLE_MS = 100
 
 
 def text_label() -> QLabel:
     """A label that wraps, and never reads a file's name as markup."""
-    label = QLabel()
+    return _as_plain_text(QLabel())
+
+
+def _as_plain_text(label: QLabel) -> QLabel:
     label.setTextFormat(Qt.TextFormat.PlainText)
     label.setWordWrap(True)
     label.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
     label.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
     return label
+
+
+class WarningLabel(QLabel):
+    """Warnings, a paragraph each. With none it takes no room."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        _as_plain_text(self)
+        self.setStyleSheet(f"color: {AMBER}")
+        self.hide()
+
+    def say(self, warnings: Iterable[str]) -> None:
+        self.setText("\n".join(f"Warning: {warning}" for warning in dict.fromkeys(warnings)))
+        self.setVisible(bool(self.text()))
 
 
 def row(*widgets: QWidget) -> QWidget:
@@ -49,25 +66,57 @@ def _form(holder: QWidget) -> QFormLayout:
     return layout
 
 
+class _Folded(NamedTuple):
+    title: str
+    widget: QWidget
+    is_set: Callable[[], bool]
+
+
 class Step(QGroupBox):
     """Fields that most users need go in `form`; those in `more` are folded away."""
 
     def __init__(self, title: str, more: str = "") -> None:
         super().__init__(title)
-        shown, folded, self.unfold = QWidget(), QWidget(), QToolButton()
-        self.form, self.more = _form(shown), _form(folded)
-        self.unfold.setText(f"▸ {more}")
+        self._title = title
+        self._more = more
+        self._folded: list[_Folded] = []
+        shown = QWidget()
+        folded = QWidget()
+        self.form = _form(shown)
+        self.more = _form(folded)
+        self.unfold = QToolButton()
         self.unfold.setCheckable(True)
         self.unfold.setStyleSheet("border: none; background: none")
         self.unfold.toggled.connect(folded.setVisible)
-        self.unfold.toggled.connect(lambda is_open: self.unfold.setText(f"{'▾' if is_open else '▸'} {more}"))
+        self.unfold.toggled.connect(self.count_folded)
         self._column = QVBoxLayout(self)
         self._column.setSpacing(3)
         self._column.setContentsMargins(6, 6, 6, 4)
-        self._title = title
         self.add(shown, self.unfold, folded)
         self.unfold.setVisible(bool(more))
         folded.hide()
+        self.count_folded()
+
+    def fold(self, title: str, widget: QWidget, is_set: Callable[[], bool]) -> None:
+        """Keep count of a field in `more`, which would otherwise take effect unseen."""
+        self._folded.append(_Folded(title, widget, is_set))
+
+    def count_folded(self) -> None:
+        arrow = "▾" if self.unfold.isChecked() else "▸"
+        titles = [field.title for field in self._folded if field.is_set()]
+        count = f"  ({len(titles)} set)" if titles else ""
+        self.unfold.setText(f"{arrow} {self._more}{count}")
+        self.unfold.setToolTip(", ".join(titles))
+
+    def unfold_for(self, failure: str) -> QWidget | None:
+        """Show the folded field that a failure's remedy, its last sentence, names."""
+        remedy = re.sub(r"[-_]", " ", failure.rsplit(". ", 1)[-1].lower())
+        for field in self._folded:
+            words = field.title.split(" (")[0].lower().replace("-", " ")
+            if re.search(rf"\b{re.escape(words)}\b", remedy):
+                self.unfold.setChecked(True)
+                return field.widget
+        return None
 
     def mark(self, state: str) -> None:
         self.setTitle(f"{self._title}  {state}".strip())
@@ -75,50 +124,3 @@ class Step(QGroupBox):
     def add(self, *widgets: QWidget) -> None:
         for widget in widgets:
             self._column.addWidget(widget)
-
-
-class Outcome(Generic[_T]):
-    """A step's result, and a label that says so when the `inputs` have changed since it was made."""
-
-    def __init__(self, lacking: str, inputs: Callable[[], object]) -> None:
-        self.label = text_label()
-        self.label.hide()
-        self.value: _T | None = None
-        self.inputs = inputs
-        self._lacking, self._summary = lacking, ""
-        self._made_from: object = None
-
-    def get(self) -> _T:
-        if self.value is None:
-            raise InputError(self._lacking)
-        return self.value
-
-    def set(self, value: _T, summary: str, made_from: object = None) -> None:
-        """A result loaded from a file has no `made_from`, and is never out of date."""
-        self.value, self._summary, self._made_from = value, summary, made_from
-        self.label.show()
-
-    def clear(self) -> None:
-        self.value = None
-        self.label.hide()
-
-    @property
-    def loaded(self) -> bool:
-        return self.value is not None and self._made_from is None
-
-    @property
-    def outdated(self) -> bool:
-        return self.value is not None and self._made_from is not None and self._made_from != self.inputs()
-
-    @property
-    def wanted(self) -> bool:
-        return self.value is None or self.outdated
-
-    @property
-    def state(self) -> str:
-        return "" if self.value is None else "(out of date)" if self.outdated else DONE
-
-    def refresh(self) -> None:
-        outdated = self.outdated
-        self.label.setText("Out of date: its inputs have changed. " * outdated + self._summary)
-        self.label.setStyleSheet("color: #d99a1f" if outdated else "")

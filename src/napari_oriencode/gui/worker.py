@@ -8,14 +8,16 @@ from typing import Any
 
 from napari.qt.threading import create_worker
 from qtpy.QtCore import Signal  # type: ignore[attr-defined]
-from qtpy.QtWidgets import QGridLayout, QProgressBar, QPushButton, QWidget
+from qtpy.QtWidgets import QGridLayout, QProgressBar, QPushButton, QScrollArea, QVBoxLayout, QWidget
 
 from napari_oriencode.errors import explain
-from napari_oriencode.gui.step import text_label
+from napari_oriencode.gui.step import WarningLabel, text_label
 from napari_oriencode.memory import release_memory
 from napari_oriencode.progress import WRITTEN, Countdown, Job, Progress
 
 _BAR_STEPS = 1000
+# About five lines. A queue of movies has more to say than the window could hold.
+_NOTES_HEIGHT_PX = 84
 
 
 def _guarded(job: Job[Any], cancelled: Event) -> Job[tuple[Any, Exception | None] | None]:
@@ -40,13 +42,28 @@ def _guarded(job: Job[Any], cancelled: Event) -> Job[tuple[Any, Exception | None
 
 
 class JobPanel(QWidget):
+    """A job's `notes` and warnings are shown here as they come. Warnings stay until its result takes them."""
+
     busy_changed = Signal(bool)
     sighted = Signal(object)
+    complained = Signal(str)
 
     def __init__(self) -> None:
         super().__init__()
-        self.status, self.note = text_label(), text_label()
-        self.note.hide()
+        self.status = text_label()
+        self.note = text_label()
+        self.warnings = WarningLabel()
+        told = QWidget()
+        column = QVBoxLayout(told)
+        column.setContentsMargins(0, 0, 0, 0)
+        column.addWidget(self.warnings)
+        column.addWidget(self.note)
+        column.addStretch()
+        self._told = QScrollArea()
+        self._told.setWidgetResizable(True)
+        self._told.setWidget(told)
+        self._told.setFixedHeight(_NOTES_HEIGHT_PX)
+        self._told.hide()
         self.bar, self.cancel_button = QProgressBar(), QPushButton("Cancel")
         self.stop_button = QPushButton("Stop and keep")
         self.stop_button.setToolTip("End training now, and use the network as far as it has come")
@@ -59,12 +76,13 @@ class JobPanel(QWidget):
         self.cancel_button.setToolTip("End the job. Localizations found so far are kept")
         layout = QGridLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
-        layout.addWidget(self.note, 0, 0, 1, 3)
+        layout.addWidget(self._told, 0, 0, 1, 3)
         layout.addWidget(self.status, 1, 0, 1, 3)
         layout.addWidget(self.bar, 2, 0)
         layout.addWidget(self.stop_button, 2, 1)
         layout.addWidget(self.cancel_button, 2, 2)
         self.notes: list[str] = []
+        self._warnings: list[str] = []
         self._worker: Any = None
         self._stop: Event | None = None
         self.closed, self._last_word = False, ""
@@ -97,13 +115,22 @@ class JobPanel(QWidget):
         # A worker that napari ends leaves its generator open, and the job's files. This panel may be gone by then.
         self._worker.finished.connect(lambda job=self._job: job.close())
         self._worker.finished.connect(self._finish)
-        self.notes, self._last_word = [], ""
+        self.notes = []
+        self._warnings = []
+        self._last_word = ""
         self.say("Starting")
         self._announce()
         self._worker.start()
 
     def cancel(self) -> None:
         self._cancelled.set()
+
+    def wind_up(self) -> None:
+        """End the job, and keep as much of its work as can be kept."""
+        if self.busy and self._stop:
+            self._stop.set()
+        else:
+            self.cancel()
 
     def shut(self) -> None:
         """The window is going: end the job, and show nothing more."""
@@ -116,8 +143,22 @@ class JobPanel(QWidget):
 
     def complain(self, error: Exception) -> None:
         self.say(explain(error), alarming=True)
+        self.complained.emit(self.status.text())
+
+    def take_warnings(self) -> list[str]:
+        """The last job's, for whatever shows its result."""
+        taken = self._warnings
+        self._warnings = []
+        self._show_notes()
+        return taken
+
+    def _show_notes(self) -> None:
+        self.warnings.say(self._warnings)
+        self.note.setText(" ".join(self.notes) if self.busy else "")
+        self._told.setVisible(bool(self.note.text() or self._warnings))
 
     def _announce(self) -> None:
+        self._show_notes()
         self.bar.setValue(0)
         self.cancel_button.setEnabled(self.busy)
         self.stop_button.setVisible(self.busy and self._stop is not None)
@@ -128,14 +169,16 @@ class JobPanel(QWidget):
             return
         if progress.sight is not None:
             self.sighted.emit(progress.sight)
-        if progress.stage == WRITTEN:
+        if progress.stage == WRITTEN and not progress.warning:
             self._last_word = progress.note
         self.bar.setValue(round(_BAR_STEPS * progress.done))
         self.say(self._countdown.describe(progress))
-        if progress.note and progress.done < 1:
+        if progress.warning:
+            self._warnings.append(progress.note)
+            self._show_notes()
+        elif progress.note and progress.done < 1 and progress.note not in self.notes:
             self.notes.append(progress.note)
-            self.note.setText(" ".join(self.notes))
-            self.note.show()
+            self._show_notes()
 
     def _keep(self, outcome: tuple[Any, Exception | None] | None) -> None:
         self._outcome = outcome
@@ -144,7 +187,6 @@ class JobPanel(QWidget):
         self._worker = None
         if self.closed:
             return
-        self.note.hide()
         self._announce()
         if self._outcome is None:
             self.say("Cancelled.")

@@ -205,3 +205,21 @@ def test_long_series_and_many_movies_keep_few_files_open(tmp_path):
         assert [len(movie[:]) for movie in movies] == [150, *[5] * 30]
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+
+
+def test_files_that_one_header_joins_are_one_recording_whatever_their_names(tmp_path):
+    files = [tmp_path / "left.ome.tif", tmp_path / "right.ome.tif"]
+    links = "".join(
+        f'<TiffData FirstC="{index}" IFD="0" PlaneCount="5"><UUID FileName="{path.name}">urn:uuid:{index}</UUID>'
+        "</TiffData>"
+        for index, path in enumerate(files)
+    )
+    for index, path in enumerate(files):
+        header = (
+            f'<?xml version="1.0"?><OME UUID="urn:uuid:{index}"><Image ID="Image:0"><Pixels ID="Pixels:0" '
+            f'Type="uint16" DimensionOrder="XYTCZ" SizeX="7" SizeY="6" SizeC="2" SizeZ="1" SizeT="5">'
+            f"{links}</Pixels></Image></OME>"
+        )
+        write(path, range(100 * index, 100 * index + 5), description=header, metadata=None)
+    assert labels(tmp_path, channel=2) == labels(files[0], channel=2) == list(range(100, 105))
+    assert finish(distinct_movies(files)) == files[:1]

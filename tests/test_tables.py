@@ -220,6 +220,7 @@ def field(rows=300):
     [
         *((name, "NaN") for name in COLUMNS[:4]),
         ("x [nm]", ""),
+        ("x [nm]", "#DIV/0!"),
         ("y [nm]", "-Infinity"),
         ("z [nm]", "-nan(ind)"),
         ("x [nm]", "4.0E9"),
@@ -284,3 +285,31 @@ def test_a_table_cut_at_any_place_in_a_row_never_gives_a_wrong_number(tmp_path, 
         else:
             pd.testing.assert_frame_equal(cut, whole[:-1])
             assert "cut short" in cut.attrs["warnings"][0]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "convert TABLE -o out.csv",
+        "drift TABLE -o out.csv --fiducials",
+        "merge TABLE -o out.csv",
+        "quality TABLE",
+        "compare TABLE TABLE",
+        "render TABLE -o out.png --colour z --colour-range -300 300",
+        "report TABLE -o out.html",
+    ],
+    ids=lambda line: line.split()[0],
+)
+def test_every_command_takes_a_unit_and_a_pixel_size(tmp_path, monkeypatch, line):
+    monkeypatch.chdir(tmp_path)
+    bead = field().assign(**{"x [nm]": 900.0, "y [nm]": 700.0, "z [nm]": 0.0})
+    table = pd.concat([field(), bead]).set_axis(["frame", "x", "y", "z", "phot"], axis="columns")
+    table.assign(x=table["x"] / 100, y=table["y"] / 100).to_csv("a.csv", index=False)
+    words = line.replace("TABLE", "a.csv").split()
+    with pytest.raises(SystemExit, match="Give the unit"):
+        main(words)
+    with pytest.raises(SystemExit, match="Give the pixel size"):
+        main([*words, "--unit", "px"])
+    main([*words, "--unit", "px", "--pixel-size", "100"])
+    if "out.csv" in words:
+        assert api.read_table("out.csv")["x [nm]"].max() == pytest.approx(field()["x [nm]"].max(), abs=0.01)

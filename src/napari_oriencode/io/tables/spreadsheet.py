@@ -21,7 +21,14 @@ _HEAD_BYTES, _BLOCK_BYTES = 2**20, 2**22
 _SEPARATORS = ",;\t|"
 _OTHER_MARK = {".": ",", ",": "."}
 _SPACING = "[ '\u00a0\u202f]"
-_NO_VALUE = pyarrow.array(["", "na", "n/a", "#n/a", "null", "-"])
+# How people and languages, spreadsheets, and old Windows programs spell a number that is not there.
+_NO_VALUE = pyarrow.array(
+    [
+        *("", "na", "n/a", "null", "none", "-"),
+        *("#n/a", "#div/0!", "#num!", "#value!"),
+        *("1.#qnan", "-1.#qnan", "-1.#ind", "1.#inf", "-1.#inf"),
+    ]
+)
 
 
 class Header(NamedTuple):

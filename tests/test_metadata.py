@@ -70,6 +70,7 @@ def test_an_index_that_was_never_set_is_not_believed():
         ("Digitizer: 10 MHz (EM Gain)\r\nMultiplication Gain: 50", 50),
         ("Digitizer: 5 MHz (Standard)\r\nMultiplication Gain: 50", 1),
         ("Camera Type: Andor DU-897\r\nEM Gain Multiplier: 0", 1),
+        ("EnableGainMultiplier = 1", None),
         ("Camera Name: Flash4.0, SN:000123", 1),
         ("Camera Name: Andor DU-897\r\nConversion Gain: Gain 2", None),
     ],

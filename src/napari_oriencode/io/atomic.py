@@ -74,7 +74,7 @@ def _clear_abandoned(path: Path) -> int:
     """Remove what killed jobs have left of `path`. The result is how many claims of running ones remain."""
     prefix = _prefix(path)
     claims = 0
-    with suppress(OSError):
+    with suppress(OSError, NotImplementedError):
         for name in [entry.name for entry in path.parent.iterdir()]:
             if not (name.startswith(prefix) and name.endswith(_LOCK)):
                 continue

@@ -115,7 +115,7 @@ def in_text(text: str, objective_name: str = "") -> Facts:
     """MetaMorph's and NIS-Elements' descriptions, with a line like "Binning: 1x1" for each setting."""
 
     def setting(label: str, value: str = r"[^\r\n]*") -> str:
-        found = re.search(rf"(?:{label})[ \t]*[:=][ \t]*({value})", text)
+        found = re.search(rf"(?:{label}):[ \t]*({value})", text)
         return found[1] if found else ""
 
     facts = em_gain(setting("Multiplication Gain|Multiplier|EM Gain", r"\d+"))

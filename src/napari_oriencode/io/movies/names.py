@@ -104,9 +104,9 @@ def tracks(family: list[Path], single_frames: bool) -> dict[Track, list[Path]]:
     """A family's files in the order of time, for each position, channel and plane."""
     found = defaultdict(list)
     if _MICROMANAGER_1.fullmatch(family[0].name):
-        named = [(path, *_MICROMANAGER_1.findall(path.name)[0]) for path in family]
-        in_time = len({time for _, time, _, _ in named}) > 1
-        for path, _, channel, plane in named:
+        named = {path: _MICROMANAGER_1.findall(path.name)[0] for path in family}
+        in_time = len({time for time, _, _ in named.values()}) > 1
+        for path, (_, channel, plane) in named.items():
             colour = tuple(numeric_order(Path(f"{channel}.tif")))
             found[Track(channel=colour, plane=(int(plane),) if in_time else ())].append(path)
         return found

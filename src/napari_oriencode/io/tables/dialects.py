@@ -1,7 +1,6 @@
 """What each program calls its columns, and where it puts the origin."""
 
 import re
-from collections.abc import Mapping
 from typing import NamedTuple
 
 from napari_oriencode import table as t
@@ -20,7 +19,7 @@ class Dialect(NamedTuple):
 
     program: str
     headers: tuple[str, ...]
-    names: Mapping[str, str]
+    names: dict[str, str]
     unit: str | None = "nm"
     origin_px: float = 0.0
     first_frame: int = 1

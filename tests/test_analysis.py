@@ -9,9 +9,11 @@ from optics import XYZ, localized
 from PIL import Image
 
 from napari_oriencode import api
-from napari_oriencode.analysis import checks
+from napari_oriencode.analysis import checks, plots
 from napari_oriencode.analysis.rendering import section
 from napari_oriencode.cli import main
+from napari_oriencode.pipeline import analysing
+from napari_oriencode.progress import finish
 
 RAW = ["x_raw [nm]", "y_raw [nm]", "z_raw [nm]"]
 
@@ -166,7 +168,7 @@ def test_images_know_their_pixel_size_and_spare_raw_data(tmp_path):
         with pytest.raises(api.InputError, match=cause):
             api.render(table, tmp_path / name, **options)
     with pytest.raises(api.InputError, match="Choose pixels of"):
-        api.render(table * 1000, tmp_path / "a.png", image_pixel_nm=1)
+        api.render(table * 100, tmp_path / "a.png", image_pixel_nm=1)
 
 
 def test_the_report_holds_every_part_and_keeps_text_as_text(tmp_path, lab, model):
@@ -206,3 +208,79 @@ def test_the_commands(tmp_path, monkeypatch, capsys, suffix):
     assert all(word in printed for word in ("The drift", "FRC resolution", "NeNA precision", "Jaccard index", "c.html"))
     with pytest.raises(SystemExit, match="an input of this job"):
         main(f"drift a{suffix} -o d.csv --trace a{suffix}".split())
+
+
+def test_no_burst_joins_two_channels():
+    table = pd.DataFrame({"frame": [1, 2, 2, 3], "channel": [1, 2, 1, 2], "x [nm]": [0.0, 10, 30, 20], "y [nm]": 0.0})
+    assert api.merge(table)[["channel", "x [nm]", "detections"]].to_numpy().tolist() == [[1, 15, 2], [2, 15, 2]]
+    assert api.compare(table, table).jaccard == 1
+    assert api.compare(table[:1], table[:1].assign(channel=2)).jaccard == 0
+
+
+def test_the_record_keeps_every_step_however_often_it_is_repeated():
+    table = localized(1000, drift=wander)
+    once = api.merge(api.correct_drift(table)[0], gap_frames=0)
+    twice = api.merge(api.correct_drift(once)[0], gap_frames=3)
+    history = twice.attrs["history"]
+    assert [step["step"] for step in history] == ["drift", "merge", "drift", "merge"]
+    assert (history[0]["drift"], history[1]["rows"]) == (once.attrs["drift"], len(table))
+    assert (twice.attrs["drift"], twice.attrs["merged"]["gap_frames"]) == (history[2]["drift"], 3)
+    assert (len(once.attrs["history"]), table.attrs) == (2, {})
+
+
+@pytest.mark.parametrize("shift", [(0, 0, 0), (260, 0, 0), (-3000, 12_345, 2000), (0, 0, -900)])
+def test_comparison_finds_a_constant_shift_of_any_size(shift):
+    table = localized(300)
+    truth = table.assign(**{axis: table[f"true {axis[0]}"] for axis in XYZ})
+    table[XYZ] += np.array(shift)
+    found = api.compare(table, truth)
+    assert (found.jaccard, found.hints) == (1, ())
+    assert found.shift_nm == pytest.approx(shift, abs=2)
+
+
+@pytest.mark.parametrize(
+    ("change", "hint"),
+    [
+        ({"z [nm]": lambda rows: -rows["z [nm]"]}, "z seems to be inverted"),
+        ({"frame": lambda rows: rows["frame"] + 1}, "frame 2 is the truth's 1"),
+        ({"frame": lambda rows: rows["frame"] - 1, "x [nm]": lambda rows: rows["x [nm]"] + 900}, "the truth's 3"),
+    ],
+)
+def test_comparison_hints_at_another_convention(change, hint):
+    truth = localized(300)
+    found = api.compare(truth.assign(**change), truth)
+    assert len(found.hints) == 1
+    assert hint in str(found)
+
+
+def test_unrelated_tables_get_no_shift_and_no_hint():
+    found = api.compare(localized(300, seed=1), localized(300, seed=2))
+    assert found.jaccard < 0.1
+    assert found.hints == ()
+    assert np.abs(found.shift_nm[:2]).max() < 250
+
+
+@pytest.mark.parametrize("far_nm", [4e5, 1e12])
+def test_a_stray_row_costs_only_itself(tmp_path, far_nm):
+    table = localized(1000, drift=wander)
+    astray = pd.concat([table, table[:1].assign(**dict.fromkeys(XYZ[:2], far_nm))], ignore_index=True)
+    said = []
+    finish(analysing.render(astray, tmp_path / "a.tif"), said.append)
+    assert sum(progress.warning for progress in said) == 1
+    assert tifffile.imread(tmp_path / "a.tif").sum() == len(table)
+    assert (trace_error(finish(analysing.correct_drift(astray))[1], wander, 1000) < 4).all()
+    assert str(finish(analysing.quality(astray))) == str(api.quality(table))
+
+
+@pytest.mark.parametrize("immersion", [None, "oil"])
+def test_every_picture_of_z_says_whether_it_is_in_the_stages_nm(tmp_path, immersion):
+    table = localized(60)
+    table.attrs["z"] = api.Optics(immersion_index=immersion, sample_index=immersion and "water").describe_z()
+    for name, colour in ("z.png", "z"), ("z.tif", "z"), ("plain.png", None):
+        api.render(table, tmp_path / name, colour=colour, image_pixel_nm=20)
+    api.report(table, tmp_path / "a.html")
+    with Image.open(tmp_path / "z.png") as png, Image.open(tmp_path / "plain.png") as plain:
+        captions = np.asarray(png)[plain.height :].any(), tifffile.imread(tmp_path / "z.tif")[plain.height :].any()
+        texts = [png.info["Description"], (tmp_path / "a.html").read_text("utf-8")]
+    texts.append(plots.overview(table).axes[1].get_ylabel())
+    assert [*captions, *("stage nm" in text for text in texts)] == [not immersion] * 5

@@ -122,13 +122,16 @@ def rescued(
     astray = excess + noise < enough
     if not astray.any() or enough < np.median(noise):
         return path
-    xy = (bursts.xyz - path.at(bursts.time))[:, :2]
-    correlator = Correlator(xy)
-    correlator.add(xy[~astray[segment]])
+    xyz = bursts.xyz - path.at(bursts.time)
+    others = xyz[~astray[segment]]
+    correlator = Correlator(xyz[:, :2])
+    correlator.add(others[:, :2])
+    height = np.median(others[:, 2:], axis=0)
     moves = np.zeros((len(sizes), len(free)))
     for index in np.flatnonzero(astray):
         yield progress
-        moves[index, :2] = correlator.peak(xy[segment == index])[0] * free[:2]
+        own = xyz[segment == index]
+        moves[index] = np.r_[correlator.peak(own[:, :2])[0], np.median(own[:, 2:], axis=0) - height] * free
     excess, noise = support(bursts._replace(xyz=bursts.xyz - moves[segment]))
     shifts = _means(segment, path.at(bursts.time)) + moves
     shifts[astray & (excess < np.maximum(_ASTRAY * enough, _BEYOND_CHANCE * noise))] = np.nan

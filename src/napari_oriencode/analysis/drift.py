@@ -47,10 +47,10 @@ _TOO_LITTLE = "Use fiducials, or leave the drift uncorrected."
 
 
 class _Evidence(NamedTuple):
-    """One half's `path` in `count` segments, and for each axis what the two halves say of it."""
+    """One half's `path` in so many `segments`, and for each axis what the two halves say of it."""
 
     path: Path
-    count: int
+    segments: int
     sharp: NDArray[np.bool_]
     fixed: NDArray[np.bool_]
     error_nm: Array
@@ -78,10 +78,10 @@ def drift_from_structure(rows: pd.DataFrame) -> Job[Drift]:
     for done in 0.7, 0.8:
         progress = Progress(STAGE, done)
         path = yield from alignment.refined(
-            bursts, path, evidence.count, evidence.fixed, NARROW_NM, _MOST_PAIRS, progress
+            bursts, path, evidence.segments, evidence.fixed, NARROW_NM, _MOST_PAIRS, progress
         )
     yield Progress(STAGE, 0.95)
-    _check_unbroken(bursts, path, evidence.count)
+    _check_unbroken(bursts, path, evidence.segments)
 
     moving = path.at(bursts.time).std(0) > _LEAST_DRIFT_ERRORS * evidence.error_nm
     trace = as_trace(frames, path.shifts * (moving & evidence.fixed), axes)
@@ -181,11 +181,14 @@ def _check_unbroken(bursts: Bursts, path: Path, count: int) -> None:
     for cut in range(1, len(sizes)):
         before = slice(max(cut - width, 0), cut)
         after = slice(cut, cut + width)
-        within = [alike(side, side)[0] for side in (before, after)]
-        across = [alike(before, after)[1] / min(within) / _LEAST_LIKENESS] if min(within) > 0 else []
+        # The segment in which a break falls has something in common with either side.
+        beyond = slice(cut + 1, cut + 1 + width)
+        across = []
+        if (within := min(alike(before, before)[0], alike(beyond, beyond)[0])) > 0:
+            across.append(alike(before, beyond)[1] / within / _LEAST_LIKENESS)
         if fast[cut - 1]:
-            for beside, side, usual in zip((cut - 1, cut), (before, after), within, strict=True):
-                if usual > 0:
+            for beside, side in (cut - 1, before), (cut, after):
+                if (usual := alike(side, side)[0]) > 0:
                     across.append(alike(slice(beside, beside + 1), side)[1] / usual / _LEAST_LIKENESS_IF_FAST)
         if min(across, default=1) < 1:
             broken[round(starts[cut])] = min(across)

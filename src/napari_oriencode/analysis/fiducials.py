@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from scipy import ndimage
+from scipy.spatial import KDTree
 
 from napari_oriencode import table as t
 from napari_oriencode.analysis.consensus import Tracks, choose
@@ -34,6 +35,7 @@ _MOST_SEGMENTS = 1000
 _LONGEST_ABSENCE = 0.1
 # A spot has taken a fiducial's place if it is there in this share of the frames from which that is absent.
 _STANDING_IN = 0.8
+_SAME_PATTERN_NM = 40.0
 # A step from one frame to the next of this size, in x, y or z, is a jump if it lasts.
 _JUMP_NM = np.array([25.0, 25.0, 70.0])
 
@@ -99,7 +101,7 @@ def drift_from_fiducials(rows: pd.DataFrame) -> Job[Drift]:
 
     trusted = yield from choose(tracks, structure)
     used = np.isin(number, trusted)
-    _check_present(frame, used, lasting)
+    _check_present(frame, rows[[t.X, t.Y]].to_numpy(float), used, lasting)
     weights = sigmas_nm(rows[used], t.UNCERTAINTY_XY) ** -2
     fiducial = np.searchsorted(trusted, number[used])
     # A bead that shakes counts for less, whatever its σ says.
@@ -114,23 +116,36 @@ def drift_from_fiducials(rows: pd.DataFrame) -> Job[Drift]:
     return Drift(as_trace(frames, shifts, axes), source, marked, warnings=(warning,) if places else ())
 
 
-def _check_present(frame: Indices, used: NDArray[np.bool_], lasting: Indices) -> None:
+def _check_present(frame: Indices, xy: Array, used: NDArray[np.bool_], lasting: Indices) -> None:
     """After a long jump the fiducials seem to be gone, and new spots to have come."""
     every = np.unique(frame)
     absences, _ = ndimage.label(~np.isin(every, frame[used]))
     for (span,) in ndimage.find_objects(absences):
         absent = every[span]
-        if len(absent) < _LEAST_PIECE_FRAMES:
-            continue
-        inside = (frame >= absent[0]) & (frame <= absent[-1])
-        spots = np.bincount(lasting[inside & (lasting >= 0)], minlength=lasting.max() + 1)
-        elsewhere = np.bincount(lasting[~inside & (lasting >= 0)], minlength=len(spots))
-        replaced = ((spots >= _STANDING_IN * len(absent)) & (elsewhere < _LEAST_PIECE_FRAMES)).any()
-        if replaced or len(absent) > _LONGEST_ABSENCE * len(every):
+        if len(absent) >= _LEAST_PIECE_FRAMES:
+            inside = (frame >= absent[0]) & (frame <= absent[-1])
+            spots = np.bincount(lasting[inside & (lasting >= 0)], minlength=lasting.max() + 1)
+            elsewhere = np.bincount(lasting[~inside & (lasting >= 0)], minlength=len(spots))
+            replaced = ((spots >= _STANDING_IN * len(absent)) & (elsewhere < _LEAST_PIECE_FRAMES)).any()
+            lost = replaced or len(absent) > _LONGEST_ABSENCE * len(every)
+        elif len(absent) > _GAP_FRAMES:
+            beside = every[span.start - 1 if span.start else span.stop]
+            pattern = xy[used & (frame == beside)]
+            lost = all(_shows_moved(pattern, xy[frame == each]) for each in absent)
+        else:
+            lost = False
+        if lost:
             raise InputError(
                 f"The fiducials are lost in frames {absent[0]:,} to {absent[-1]:,}: they fade, or the sample jumps by "
                 f"more than {_JOIN_NM:.0f} nm. Use the sample's structure, or leave those frames out."
             )
+
+
+def _shows_moved(pattern: Array, xy: Array) -> bool:
+    """Whether a frame's rows hold the `pattern` of several fiducials, far from its place."""
+    shifts = xy - pattern[0]
+    apart, _ = KDTree(xy).query(pattern[1:] + shifts[:, None])
+    return len(pattern) > 1 and bool(((apart < _SAME_PATTERN_NM).all(1) & (np.hypot(*shifts.T) > _JOIN_NM)).any())
 
 
 def _trace(frame: Indices, segment: Indices, fiducial: Indices, xyz: Array, weights: Array, frames: Indices) -> Array:

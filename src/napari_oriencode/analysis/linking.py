@@ -22,6 +22,8 @@ CORRELATED_FRAMES = 12
 # Where a table gives no uncertainty, or an impossible one.
 _USUAL_SIGMA_NM = {t.UNCERTAINTY_XY: 20.0, t.UNCERTAINTY_Z: 50.0}
 _MOST_SIGMAS, _FURTHEST_NM = 3.7, 200.0
+_LENIENT_GAP_FRAMES = 2
+_LENIENT_SLACK = 2.5
 _ROWS_AT_ONCE = 100_000
 # So many frames are not all odd, say, by chance.
 _FRAMES_TO_SHOW_A_STRIDE = 20
@@ -106,6 +108,11 @@ def bursts_of(count: int, earlier: Indices, later: Indices) -> Indices:
     """For each row, the number of the burst that the links put it in."""
     graph = coo_array((np.ones(len(earlier), bool), (earlier, later)), shape=(count, count))
     return np.asarray(connected_components(graph, directed=False)[1], np.intp)
+
+
+def whole_blinks(rows: pd.DataFrame) -> Job[Indices]:
+    """For each row, the number of its blink. It would rather join two blinks than leave one in pieces."""
+    return bursts_of(len(rows), *(yield from links(rows, _LENIENT_GAP_FRAMES, _LENIENT_SLACK)))
 
 
 def means(group: Indices, values: NDArray[np.number], weights: NDArray[np.floating]) -> Array:

@@ -21,16 +21,16 @@ _MOST_GAIN = 8.0
 
 
 class Pairs(NamedTuple):
-    """`apart` is (axes, pairs), in units of the kernel's σ. `cell` indexes a flat matrix of `count`² segments."""
+    """`apart` is (axes, pairs), in units of the kernel's σ. `cell` indexes a flat square matrix of the `segments`."""
 
     apart: NDArray[np.float32]
     weight: NDArray[np.float32]
     cell: Indices
-    count: int
+    segments: int
 
     def between_segments(self, values: NDArray[np.floating]) -> Array:
-        """(count, count): the sum of the pairs' `values`, by the segment of the first burst and of the second."""
-        return np.bincount(self.cell, values, self.count**2).reshape(self.count, self.count).astype(float)
+        """(segments, segments): the sum of the pairs' `values`, by the segment of the first burst and of the second."""
+        return np.bincount(self.cell, values, self.segments**2).reshape(self.segments, self.segments).astype(float)
 
 
 def find_pairs(points: Array, segment: Indices, most: int, z_limits: Array | None) -> Pairs:
@@ -62,7 +62,7 @@ def find_pairs(points: Array, segment: Indices, most: int, z_limits: Array | Non
 
 def best_shifts(pairs: Pairs, free: NDArray[np.bool_], progress: Progress) -> Job[Array]:
     """(segments, axes): the shifts along the `free` axes that make the sum of a Gaussian of the distances greatest."""
-    shifts = np.zeros((pairs.count, len(free)))
+    shifts = np.zeros((pairs.segments, len(free)))
     # Pairs that lie anywhere slow the steps down by as much as they blunt the peak.
     gain = np.clip(0.5 / np.diag(sharpness(pairs)[0]).clip(1e-3), _LEAST_GAIN, _MOST_GAIN) * free
     for _ in range(_ITERATIONS):
@@ -92,7 +92,7 @@ def sharpness(pairs: Pairs) -> tuple[Array, float]:
 
 
 def likeness(pairs: Pairs) -> tuple[Array, Array]:
-    """(count, count): how many more close pairs two segments have than an even spread gives, and its variance."""
+    """(segments, segments): how many more close pairs two segments have than an even spread gives, and its variance."""
     level, bend = _kernel(pairs)
     excess = level - bend * np.square(pairs.apart).mean(0)
     sums = pairs.between_segments(excess)

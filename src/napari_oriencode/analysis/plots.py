@@ -32,12 +32,13 @@ def overview(rows: pd.DataFrame) -> Figure:
     image = rendering.painted(rendering.histogram(rows, grid, colouring=colouring), 0.8, colouring)
     axes.imshow(image, extent=(left, left + width, top + height, top))
     if colouring:
-        figure.colorbar(ScalarMappable(Normalize(*colouring.limits), colouring.colormap), ax=axes, label="z (nm)")
+        colours = ScalarMappable(Normalize(*colouring.limits), colouring.colormap)
+        figure.colorbar(colours, ax=axes, label=t.title(t.Z, rows.attrs))
     return figure
 
 
 def distribution(rows: pd.DataFrame, column: str) -> Figure:
-    figure, axes = _plot(t.TITLES[column].split(" (")[0], t.TITLES[column])
+    figure, axes = _plot(t.TITLES[column].split(" (")[0], t.title(column, rows.attrs))
     counts, edges = rendering.spread_of(rows, column)
     axes.stairs(counts, edges, fill=True)
     return figure
@@ -61,6 +62,6 @@ def of_resolution(found: frc.Resolution) -> Figure:
 
 
 def of_precision(found: nena.Precision) -> Figure:
-    figure, axes = _plot(f"NeNA: {found.lateral_nm:.1f} nm", "distance between blinks (σ)", "pairs")
+    figure, axes = _plot(f"NeNA: {found.lateral_nm:.1f} nm", "distance (σ)", "pairs")
     axes.plot(found.distance, found.pairs, ".", found.distance, found.fitted)
     return figure

@@ -18,6 +18,10 @@ MOST_PIXELS = 2**26
 # Parts of this many rows stay in the cache.
 _ROWS_AT_ONCE, _SAMPLE = 2**17, 100_000
 _SATURATED, _GAMMA = 0.98, 0.7
+# Strays are at most this share of the rows, and further from the others than those spread, or than this.
+_STRAY_SHARE = 0.001
+_NEAREST_STRAY_NM = 10_000.0
+_LEAST_TO_TELL_STRAYS = 10
 
 
 class Grid(NamedTuple):
@@ -59,10 +63,21 @@ def sample_of(rows: pd.DataFrame, column: str) -> NDArray[np.float64]:
 
 
 def extent_nm(rows: pd.DataFrame) -> NDArray[np.float64]:
-    """The least y and x, then the greatest."""
+    """The least y and x, then the greatest. A few stray rows, far from all the others, do not count."""
     if rows.empty:
         raise InputError("There are no localizations to draw.")
-    return np.array([[end(rows[axis].to_numpy()) for axis in (t.Y, t.X)] for end in (np.min, np.max)], float)
+    ends = []
+    for axis in t.Y, t.X:
+        values = rows[axis].to_numpy()
+        if len(rows) >= _LEAST_TO_TELL_STRAYS:
+            sample = sample_of(rows, axis)
+            low = np.quantile(sample, _STRAY_SHARE, method="higher")
+            high = np.quantile(sample, 1 - _STRAY_SHARE, method="lower")
+            reach = max(high - low, _NEAREST_STRAY_NM)
+            if not low - reach <= values.min() <= values.max() <= high + reach:
+                values = values[(values >= low - reach) & (values <= high + reach)]
+        ends.append([values.min(), values.max()])
+    return np.array(ends, float).T
 
 
 def _parts(rows: pd.DataFrame) -> Iterator[slice]:

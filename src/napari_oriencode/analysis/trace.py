@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.interpolate import make_smoothing_spline
 
 from napari_oriencode import table as t
-from napari_oriencode.analysis.linking import Array, channels
+from napari_oriencode.analysis.linking import Array, Indices, channels
 from napari_oriencode.errors import InputError
 from napari_oriencode.progress import Job
 
@@ -87,7 +87,7 @@ def in_each_channel(rows: pd.DataFrame, measure: Callable[[pd.DataFrame], Job[Dr
 
     What one cannot show it takes from another that was recorded in the same frames.
     """
-    members = dict(channels(rows))
+    members: dict[Any, Indices | slice] = dict(channels(rows))
     if len(members) == 1:
         return (yield from measure(rows))
     measured: dict[Any, Drift] = {}

@@ -1,7 +1,8 @@
 """From a table to a corrected or merged one, to figures of merit, and to a picture."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import pandas as pd
 
@@ -9,6 +10,7 @@ from napari_oriencode import table as t
 from napari_oriencode.analysis import comparison, frc, merging, nena, rendering
 from napari_oriencode.analysis.drift import drift_from_structure
 from napari_oriencode.analysis.fiducials import drift_from_fiducials, fiducial_rows
+from napari_oriencode.analysis.linking import channels
 from napari_oriencode.analysis.settings import DriftSettings, ImageSettings, MergeSettings
 from napari_oriencode.analysis.trace import Drift, corrected, in_each_channel
 from napari_oriencode.errors import InputError
@@ -21,20 +23,23 @@ from napari_oriencode.pipeline.tables import AnyTable, export, rows_of, sources_
 from napari_oriencode.progress import Job, Progress, warn
 
 _BLUR_NM = 6.0
+_Figure = TypeVar("_Figure", frc.Resolution, nena.Precision)
 
 
 class Quality(NamedTuple):
-    """Each figure or, where the table cannot give it, the reason."""
+    """Each figure or, where the table cannot give it, the reason. Of several channels it is the poorest one's."""
 
     resolution: frc.Resolution | str
     precision: nena.Precision | str
 
     def __str__(self) -> str:
-        frc_, nena_ = self
-        first = frc_ if isinstance(frc_, str) else f"FRC resolution {frc_.resolution_nm:.0f} nm."
-        if isinstance(nena_, str):
-            return f"{first} {nena_}"
-        return f"{first} NeNA precision {nena_.lateral_nm:.1f} nm along each lateral axis."
+        resolution, precision = self
+        if not isinstance(resolution, str):
+            resolution = f"FRC resolution {resolution.resolution_nm:.0f} nm{resolution.channels}."
+        if not isinstance(precision, str):
+            figure = f"{precision.lateral_nm:.1f} nm along each lateral axis"
+            precision = f"NeNA precision {figure}, from {precision.method}{precision.channels}."
+        return f"{resolution} {precision}"
 
 
 def correct_drift(
@@ -91,13 +96,30 @@ def merge(
 
 def quality(table: AnyTable, *, pixel_size_nm: float | None = None, unit: Unit | None = None) -> Job[Quality]:
     """The FRC resolution and the NeNA precision."""
-    rows, figures = (yield from rows_of(table, pixel_size_nm, unit)), list[Any]()
-    for job in frc.resolution(rows), nena.precision(rows):
+    rows = yield from rows_of(table, pixel_size_nm, unit)
+    resolution = yield from _poorest(rows, frc.resolution, lambda found: found.resolution_nm)
+    precision = yield from _poorest(rows, nena.precision, lambda found: found.lateral_nm)
+    return Quality(resolution, precision)
+
+
+def _poorest(
+    rows: pd.DataFrame, measure: Callable[[pd.DataFrame], Job[_Figure]], nm_of: Callable[[_Figure], float]
+) -> Job[_Figure | str]:
+    """Each channel is measured alone. If none gives the figure, the first one's reason."""
+    figures: list[_Figure] = []
+    reasons = []
+    each = []
+    for channel, own in channels(rows):
         try:
-            figures.append((yield from job))
+            figures.append((yield from measure(rows.iloc[own])))
+            each.append(f"channel {channel}: {nm_of(figures[-1]):.1f} nm")
         except InputError as error:
-            figures.append(str(error))
-    return Quality(*figures)
+            reasons.append(str(error))
+            each.append(f"channel {channel}: none")
+    if not figures:
+        return reasons[0]
+    poorest = max(figures, key=nm_of)
+    return poorest._replace(channels=f" at worst ({', '.join(each)})") if len(each) > 1 else poorest
 
 
 def compare(
@@ -145,10 +167,15 @@ def render(
     sums = rendering.histogram(rows, grid, colouring=colouring)
     yield Progress("Rendering", 0.4)
     image = sums.real if counts_only else rendering.painted(sums, _BLUR_NM / pixel_nm, colouring)
-    picture.save_picture(image, pixel_nm, grid.corner_nm, output)
-    scale = (
-        f" Its colours ({colouring.colormap}) span {column} from {colouring.limits[0]:g} to {colouring.limits[1]:g}."
-        if colouring
-        else ""
-    )
+    if left_out := len(rows) - round(float(sums.real.sum(dtype=float))):
+        yield from warn([f"The image leaves out {left_out:,} of the rows, far from all the others."], "Rendering", 0.4)
+    scale = ""
+    if colouring:
+        low, high = colouring.limits
+        title = t.title(colouring.column, rows.attrs)
+        scale = f" Its colours ({colouring.colormap}) span {title} from {low:g} to {high:g}."
+        # A picture travels without its record, and so must say this itself.
+        if title != t.title(colouring.column, {}):
+            image = picture.captioned(image, f"{title}: {low:g} to {high:g}, not corrected for refractive indices")
+    picture.save_picture(image, pixel_nm, grid.corner_nm, output, scale.strip())
     yield Progress.wrote(f"{output}, with pixels of {pixel_nm:g} nm.{scale}")

@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 
 from napari_oriencode import table as t
 from napari_oriencode.analysis import checks, plots
+from napari_oriencode.analysis.linking import frame_stride
 from napari_oriencode.analysis.rendering import sample_of
 from napari_oriencode.errors import InputError
 from napari_oriencode.io.atomic import replacing
@@ -23,6 +24,7 @@ from napari_oriencode.pipeline.tables import AnyTable, rows_of, sources_of
 from napari_oriencode.progress import Job, Progress
 
 _GOOD_WIF = 0.5
+_AMONG_FINDINGS = "calibration", "drift", "precision", "warnings"
 _PAGE = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><title>{title}</title>
 <style>
@@ -51,9 +53,15 @@ def report(table: AnyTable, output: File, *, pixel_size_nm: float | None = None,
         [plots.distribution(rows, name) for name in t.TITLES if name in rows and name != t.Z],
     )
     findings["Resolution"] = (
-        resolution if isinstance(resolution, str) else f"{resolution.resolution_nm:.0f} nm, by FRC."
+        resolution
+        if isinstance(resolution, str)
+        else f"{resolution.resolution_nm:.0f} nm{resolution.channels}, by FRC."
     )
-    findings["Precision"] = precision if isinstance(precision, str) else f"{precision.lateral_nm:.1f} nm, by NeNA."
+    findings["Precision"] = (
+        precision
+        if isinstance(precision, str)
+        else f"{precision.lateral_nm:.1f} nm{precision.channels}, by NeNA, from {precision.method}."
+    )
     figures += [] if isinstance(resolution, str) else [plots.of_resolution(resolution)]
     figures += [] if isinstance(precision, str) else [plots.of_precision(precision)]
     yield Progress("Writing the report")
@@ -63,7 +71,11 @@ def report(table: AnyTable, output: File, *, pixel_size_nm: float | None = None,
         figures.append(plots.of_check(check, "Pixel grid", "place within the pixel"))
     if t.Z in rows:
         findings["z pile-up"] = (check := checks.z_pile_up(rows)).verdict
-        figures.append(plots.of_check(check, "z", "z (nm)"))
+        figures.append(plots.of_check(check, "z", t.title(t.Z, record)))
+        if t.in_stage_nm(record):
+            findings["Unit of z"] = f"z is {record['z']}."
+    if record.get("warnings"):
+        findings["Warnings"] = " ".join(record["warnings"])
     findings |= {
         "Calibration": record.get("calibration", "Not recorded."),
         "Drift": record.get("drift", "Not corrected."),
@@ -74,7 +86,7 @@ def report(table: AnyTable, output: File, *, pixel_size_nm: float | None = None,
         yield Progress("Writing the report", len(pictures) / (len(figures) + 1))
         pictures.append(_inline(figure))
     name = record.get("movie", record.get("read from", {})).get("name", "a table")
-    settings = {key: _flat(value) for key, value in record.items() if value and key not in ("calibration", "drift")}
+    settings = {key: _flat(value) for key, value in record.items() if value and key not in _AMONG_FINDINGS}
     parts = {
         "overview": pictures[0],
         "plots": "".join(pictures[1:]),
@@ -94,16 +106,17 @@ def save_overview(rows: pd.DataFrame, path: Path) -> None:
 
 def _counts(rows: pd.DataFrame) -> Iterator[tuple[str, str]]:
     first, last = rows[t.FRAME].min(), rows[t.FRAME].max()
+    frames = (last - first) // frame_stride(rows) + 1
     yield (
         "Localizations",
-        f"{len(rows):,} in frames {first:,} to {last:,}: {len(rows) / (last - first + 1):.1f} a frame.",
+        f"{len(rows):,} in frames {first:,} to {last:,}: {len(rows) / frames:.1f} a frame.",
     )
     for column in t.PHOTONS, t.UNCERTAINTY_XY, t.UNCERTAINTY_Z:
         if column in rows:
             low, middle, high = (
                 f"{v:.{int(column != t.PHOTONS)}f}" for v in np.quantile(sample_of(rows, column), [0.1, 0.5, 0.9])
             )
-            yield t.TITLES[column], f"Median {middle}; 80 % from {low} to {high}."
+            yield t.title(column, rows.attrs), f"Median {middle}; 80 % from {low} to {high}."
     if t.WIF in rows:
         yield "WIF", f"Mean {rows[t.WIF].mean():.2f}; {(rows[t.WIF] >= _GOOD_WIF).mean():.0%} reach {_GOOD_WIF}."
 
@@ -112,13 +125,9 @@ def _flat(value: Any) -> str:
     if isinstance(value, Mapping):
         parts = ((name, _flat(part), isinstance(part, Mapping)) for name, part in value.items() if part is not None)
         return ", ".join(f"{name} ({text})" if nested else f"{name} {text}" for name, text, nested in parts if text)
-    return (
-        " ".join(map(_flat, value))
-        if isinstance(value, list)
-        else f"{value:.4g}"
-        if isinstance(value, float)
-        else str(value)
-    )
+    if isinstance(value, list):
+        return ("; " if any(isinstance(part, Mapping) for part in value) else " ").join(map(_flat, value))
+    return f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
 def _rows(facts: Mapping[Any, str]) -> str:

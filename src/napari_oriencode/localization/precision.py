@@ -19,7 +19,6 @@ from napari_oriencode.analysis import nena
 from napari_oriencode.analysis.linking import Array, Indices, bursts_of, links
 from napari_oriencode.camera import Camera
 from napari_oriencode.frames import Frames
-from napari_oriencode.localization.clip import read_clip
 from napari_oriencode.localization.model import Model
 from napari_oriencode.progress import Job, Progress, within
 from napari_oriencode.psf.fit import fit_spots
@@ -60,8 +59,9 @@ class PrecisionProbe:
         self._model = model
         self._window = window
         frames = len(window[0])
-        length = min(frames, _CLIP_FRAMES)
-        starts = np.linspace(0, frames - length, min(_CLIPS, frames // length)).astype(int).tolist()
+        count = min(_CLIPS, -(-frames // _CLIP_FRAMES))
+        length = min(frames // count, _CLIP_FRAMES)
+        starts = np.linspace(0, frames - length, count).astype(int).tolist()
         self._clips = [range(start, start + length) for start in starts]
         self._corners: dict[range, Indices] = {}
         self._rows: dict[range, list[pd.DataFrame]] = {}
@@ -87,10 +87,12 @@ class PrecisionProbe:
         parts = []
         for index, (clip, (left, top)) in enumerate(self._corners.items()):
             progress = Progress(nena.STAGE, index / len(self._corners))
-            spans = slice(top, top + _CLIP_PX), slice(left, left + _CLIP_PX)
-            counts = (yield from within(read_clip(movie, clip, 0, *spans), progress)).counts
-            photons = self._model.camera.to_photons(counts, self._model.psf.device)
             rows = pd.concat(self._rows[clip], ignore_index=True)
+            counts = []
+            for at in clip:
+                yield progress
+                counts.append(movie[at : at + 1][0, top : top + _CLIP_PX, left : left + _CLIP_PX].copy())
+            photons = self._model.camera.to_photons(np.stack(counts), self._model.psf.device)
             if len(rows):
                 parts.append((yield from within(_against_fits(rows, photons, self._model), progress)))
         blinks = sum(part["blink"].nunique() for part in parts)
@@ -126,7 +128,9 @@ def _against_fits(rows: pd.DataFrame, photons: Tensor, model: Model) -> Job[pd.D
         add_windows(drawn, frame[part], pixel, spots * flux[part])
 
     pixel, spots = windows_of(psf, xyz[chosen], radius)
-    rest = photons / _pixel_gains(photons, drawn, model.camera) - drawn
+    # A frame with no rows may be shuttered, or too bright to have been localized.
+    usual = frame.unique()
+    rest = photons / _pixel_gains(photons[usual], drawn[usual], model.camera) - drawn
     rois = cut_out(rest, frame[chosen], pixel, radius, outside=torch.nan) + spots * flux[chosen]
     fit = fit_spots(psf, model.camera, rois.nan_to_num(), sloped=True)
     fits = rows.iloc[chosen][[t.FRAME, t.X, t.Y, *_SIGMA]].assign(blink=blink[chosen], misfit=fit.misfit.cpu().numpy())

@@ -18,6 +18,7 @@ class BeadImages:
     """`light` is (beads, slices, side, side), less the background; `photons` is (beads, slices), 0 where dark.
 
     In slice k a bead is at `offset_nm` (beads, 3) from the window's middle and from `stage_nm[k]`.
+    `stack` is (beads,), the number of the stack that each is from.
     """
 
     light: Tensor
@@ -25,6 +26,7 @@ class BeadImages:
     photons: Tensor
     blinks: Tensor
     offset_nm: Tensor
+    stack: Tensor
     stage_nm: Tensor
     pixel_size_nm: float
 
@@ -36,7 +38,7 @@ class BeadImages:
         return (self.z_nm.abs() <= depth_nm) & (self.photons > 0)
 
     def only(self, chosen: Tensor) -> "BeadImages":
-        per_bead = "light", "background", "photons", "blinks", "offset_nm"
+        per_bead = "light", "background", "photons", "blinks", "offset_nm", "stack"
         return replace(self, **{name: getattr(self, name)[chosen] for name in per_bead})
 
 
@@ -53,23 +55,26 @@ def average(beads: BeadImages, bead_diameter_nm: float = 0.0) -> PSF:
     root = beads.photons.sqrt()
     inside = lit & (z_nm >= low - 1) & (z_nm <= high + 1)
     design = basis((z_nm[inside][:, None] - knots) / step) * root[inside][:, None]
-    images = _recentred(beads, bead_diameter_nm)[inside] / root[inside][:, None, None]
+    recentred = shifted(beads.light, beads.offset_nm[:, None, :2], beads.pixel_size_nm, bead_diameter_nm)
+    images = recentred[inside] / root[inside][:, None, None]
     planes = _smoothing_fit(design, images.flatten(1)).unflatten(1, images.shape[1:])
     return PSF(interpolating(planes, (1, 2)), beads.pixel_size_nm, low - step, step, (low, high))
 
 
-def _recentred(beads: BeadImages, bead_diameter_nm: float) -> Tensor:
-    """Each bead moved to the middle, and sharpened to a point source, in Fourier space."""
-    side = beads.light.shape[-1]
-    identity = torch.eye(side, device=beads.light.device)
+def shifted(light: Tensor, from_nm: Tensor, pixel_size_nm: float, bead_diameter_nm: float = 0.0) -> Tensor:
+    """`light` (beads, slices, side, side) moved to the middle, and sharpened to a point source, in Fourier space.
+
+    `from_nm` is (beads, slices or 1, 2): the x and y, from the middle, at which it is now.
+    """
+    identity = torch.eye(light.shape[-1], device=light.device)
     spectrum = torch.fft.rfft(F.pad(identity, (_MARGIN_PX, _MARGIN_PX), mode="reflect"))
-    padded = side + 2 * _MARGIN_PX
-    radians_per_nm = 2 * math.pi * torch.fft.rfftfreq(padded, beads.pixel_size_nm, device=identity.device)
+    padded = light.shape[-1] + 2 * _MARGIN_PX
+    radians_per_nm = 2 * math.pi * torch.fft.rfftfreq(padded, pixel_size_nm, device=identity.device)
     # A uniform ball has a variance of d²/20 along each axis. Past the resolution limit is only noise.
     sharpen = torch.exp(bead_diameter_nm**2 / 40 * radians_per_nm.clamp(max=2 * math.pi / 250) ** 2)
-    shift = torch.exp(1j * radians_per_nm * beads.offset_nm[:, :2, None, None])
+    shift = torch.exp(1j * radians_per_nm * from_nm[..., None, None])
     along: Tensor = torch.fft.irfft(spectrum * sharpen * shift, padded)[..., _MARGIN_PX:-_MARGIN_PX]
-    return along[:, 1:].mT @ beads.light @ along[:, :1]
+    return along[:, :, 1].mT @ light @ along[:, :, 0]
 
 
 def _smoothing_fit(design: Tensor, data: Tensor) -> Tensor:

@@ -34,21 +34,37 @@ _RING_REACH_NM, _RING_SHARE = 2500.0, 0.15
 # A window may reach this share of the way to the next bead.
 _SHARE_OF_GAP = 0.55
 _MOST_BEADS = 50
+# Of the strong peaks of all slabs, 0.83 or more rest for beads, single or crowded, and 0.5 or less for phase masks.
+_LEAST_RESTING = 0.7
+_RESTING_WITHIN_NM = 250.0
+_MOST_PEAKS_FOLLOWED = 1000
+# A spot with less than this share of a saturated bead's contrast is no better than that bead.
+_BETTER_SHARE = 0.1
 
 
 @dataclass(frozen=True)
 class Bead:
-    """The middle pixel of a bead in one of the stacks, and why the bead was left out, if it was."""
+    """The middle pixel of a bead in one of the stacks, and why the bead was left out, if it was.
+
+    `ceiling_adu` is the count at which the camera clipped it, if it did.
+    """
 
     stack: int
     row: int
     column: int
     room_px: float
     short_of_room: str
+    contrast: float
+    ceiling_adu: float | None = None
+    clipped_voxels: int = 0
     rejected: str | None = None
 
     def rejected_as(self, reason: str | None) -> "Bead":
         return replace(self, rejected=self.rejected or reason)
+
+
+def name_stack(index: int, stacks: int) -> str:
+    return f"bead stack {index + 1}" if stacks > 1 else "the bead stack"
 
 
 def count_rejections(beads: list[Bead]) -> str:
@@ -68,13 +84,17 @@ def usable(beads: list[Bead]) -> list[Bead]:
 
 
 class Scan(NamedTuple):
-    """A stack from above. `contrast` is that of its sharpest slab at each pixel, and `lobed` its PSF's kind."""
+    """A stack from above. `contrast` is that of its sharpest slab at each pixel, and `noise` belongs to it.
+
+    `resting` has an entry for each strong peak of each slab: see `_rest`.
+    """
 
     contrast: Tensor
-    peaks: Tensor
-    lobed: bool
+    noise: Tensor
+    resting: list[bool]
     steady: NDArray[np.bool_]
     clipped: NDArray[np.bool_]
+    ceiling_adu: float
 
 
 def scan_stack(stack: Frames, camera: Camera, z_step_nm: float, device: torch.device) -> Job[Scan]:
@@ -96,15 +116,11 @@ def scan_stack(stack: Frames, camera: Camera, z_step_nm: float, device: torch.de
         at = _peaks(contrast, unsure / len(counts) ** 0.5, COMPACT, camera.pixel_size_nm)
         trail.append((at, contrast[at[:, 0], at[:, 1]]))
 
-    peaks = _peaks(most, noise, COMPACT, camera.pixel_size_nm)
-    lobed = bool(len(peaks)) and _lobes_wander(trail, most, camera.pixel_size_nm)
-    if lobed:
-        clear = most.where(most > _LEAST_SIGNAL_TO_NOISE * noise, 0)
-        peaks = _peaks(blur(clear, LOBED.sigma_nm / camera.pixel_size_nm), 1e-3 * noise, LOBED, camera.pixel_size_nm)
     # Cameras clip at many levels, but noise does not reach the same highest count again and again.
     ceiling = max(times_at)
     clipped = (brightest == ceiling) & (times_at[ceiling] >= 10 or ceiling in (255, 4095, 16383, 65535))
-    return Scan(most, peaks, lobed, ((least > 0.8 * most) & (not lobed)).cpu().numpy(), clipped)
+    steady = (least > 0.8 * most).cpu().numpy()
+    return Scan(most, noise, _rest(trail, camera.pixel_size_nm), steady, clipped, ceiling)
 
 
 def _peaks(contrast: Tensor, noise: Tensor, size: Size, pixel_size_nm: float) -> Tensor:
@@ -115,34 +131,82 @@ def _peaks(contrast: Tensor, noise: Tensor, size: Size, pixel_size_nm: float) ->
     return is_peak.nonzero()[contrast[is_peak].argsort(descending=True)]
 
 
-def _lobes_wander(trail: list[tuple[Tensor, Tensor]], most: Tensor, pixel_size_nm: float) -> bool:
+def _rest(trail: list[tuple[Tensor, Tensor]], pixel_size_nm: float) -> list[bool]:
+    """For the strong peaks of each slab, whether the slab that is sharpest nearby has a peak in the same place.
+
+    `trail` holds each slab's peaks, (n, 2) pixels, and their contrast.
+    """
+    at_nm = torch.cat([at for at, _ in trail]).cpu().numpy() * pixel_size_nm
+    contrast = torch.cat([contrast for _, contrast in trail]).cpu().numpy()
+    slab = np.repeat(np.arange(len(trail)), [len(at) for at, _ in trail])
+    tree = KDTree(at_nm)
+    bright = np.flatnonzero(contrast > 0.2 * contrast.max(initial=0))
+    resting = []
+    for peak in bright[:: len(bright) // _MOST_PEAKS_FOLLOWED + 1]:
+        near = np.array(tree.query_ball_point(at_nm[peak], LOBED.full_radius_nm))
+        sharpest = near[contrast[near].argmax()]
+        beside = near[slab[near] == slab[peak]]
+        # Far from focus even a plain bead breaks up, and it has rings.
+        if contrast[peak] >= max(0.3 * contrast[sharpest], 0.7 * contrast[beside].max()):
+            apart_nm = np.linalg.norm(at_nm[near[slab[near] == slab[sharpest]]] - at_nm[peak], axis=1)
+            resting.append(bool(apart_nm.min() <= _RESTING_WITHIN_NM))
+    return resting
+
+
+def size_of_beads(scans: list[Scan]) -> Size:
     """Through focus, a bead's peak stays where it is, even in a pair. The lobes of a shaped PSF travel."""
-    at, contrast = (torch.cat(part) for part in zip(*trail, strict=True))
-    around = highest_within(most, round(1500 / pixel_size_nm))[at[:, 0], at[:, 1]]
-    strong = at[(contrast > 0.5 * around) & (contrast > 0.2 * contrast.max())].cpu().numpy() * pixel_size_nm
-    tree = KDTree(strong)
-    near, same = (tree.query_ball_point(strong, nm, return_length=True) for nm in (1500, 250))
-    return bool(np.median(same / near) < 0.3)
+    resting = [rests for scan in scans for rests in scan.resting]
+    return LOBED if sum(resting) < _LEAST_RESTING * len(resting) else COMPACT
 
 
-def list_beads(index: int, scan: Scan, pixel_size_nm: float) -> list[Bead]:
-    at = scan.peaks.cpu().numpy()
-    to_edge = np.minimum(at, np.array(scan.contrast.shape) - 1 - at).min(1)
+def list_beads(index: int, scan: Scan, size: Size, pixel_size_nm: float) -> list[Bead]:
+    contrast = scan.contrast
+    noise = scan.noise
+    if size is LOBED:
+        clear = contrast.where(contrast > _LEAST_SIGNAL_TO_NOISE * noise, 0)
+        contrast = blur(clear, LOBED.sigma_nm / pixel_size_nm)
+        noise = 1e-3 * noise
+    at = _peaks(contrast, noise, size, pixel_size_nm).cpu().numpy()
+    to_edge = np.minimum(at, np.array(contrast.shape) - 1 - at).min(1)
     to_neighbour = _SHARE_OF_GAP * KDTree(at).query(at, k=2)[0][:, 1]
-    reach = round(3 * (LOBED if scan.lobed else COMPACT).sigma_nm / pixel_size_nm)
+    reach = round(3 * size.sigma_nm / pixel_size_nm)
     beads = []
     for (row, column), edge, gap in zip(at.tolist(), to_edge, to_neighbour, strict=True):
         clipped = scan.clipped[max(row - reach, 0) : row + reach + 1, max(column - reach, 0) : column + reach + 1].any()
-        fault = "saturated" if clipped else "not changing with focus" if scan.steady[row, column] else None
-        beads.append(
-            Bead(index, row, column, min(edge, gap), "at the edge" if edge < gap else "near a neighbour", fault)
+        bead = Bead(
+            index,
+            row,
+            column,
+            room_px=min(edge, gap),
+            short_of_room="at the edge" if edge < gap else "near a neighbour",
+            contrast=float(contrast[row, column]),
+            ceiling_adu=scan.ceiling_adu if clipped else None,
+            rejected="not changing with focus" if size is COMPACT and scan.steady[row, column] else None,
         )
+        beads.append(bead)
     return beads
+
+
+def prefer_unsaturated(beads: list[Bead], size: Size, pixel_size_nm: float) -> list[Bead]:
+    """Reject the saturated beads, if there is a better one."""
+    roomy = [
+        bead for bead in beads if not bead.rejected and bead.room_px >= _radius_px(size.least_radius_nm, pixel_size_nm)
+    ]
+    best_whole = max((bead.contrast for bead in roomy if bead.ceiling_adu is None), default=0)
+    dimmest_clipped = min((bead.contrast for bead in roomy if bead.ceiling_adu is not None), default=0)
+    if best_whole < _BETTER_SHARE * dimmest_clipped:
+        return beads
+    return [bead.rejected_as(None if bead.ceiling_adu is None else "saturated") for bead in beads]
+
+
+def _radius_px(radius_nm: float, pixel_size_nm: float) -> int:
+    return max(round(radius_nm / pixel_size_nm), 4)
 
 
 def share_out_room(beads: list[Bead], size: Size, pixel_size_nm: float) -> tuple[list[Bead], int]:
     """The radius of the widest window that half of the beads have to themselves; the others are rejected."""
-    least, full = (max(round(nm / pixel_size_nm), 4) for nm in (size.least_radius_nm, size.full_radius_nm))
+    least = _radius_px(size.least_radius_nm, pixel_size_nm)
+    full = _radius_px(size.full_radius_nm, pixel_size_nm)
     offers = [bead.room_px for bead in beads if bead.room_px >= least and not bead.rejected]
     radius = min(full, int(np.median(offers))) if offers else least
     beads = [bead.rejected_as(bead.short_of_room if bead.room_px < radius else None) for bead in beads]

@@ -8,51 +8,67 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from napari_oriencode.calibration import beads as finding
-from napari_oriencode.calibration import register
+from napari_oriencode.calibration import check, clipping, register
 from napari_oriencode.calibration.average import BeadImages, average
-from napari_oriencode.calibration.beads import Bead, usable
+from napari_oriencode.calibration.beads import Bead, Size, name_stack, usable
 from napari_oriencode.calibration.extend import extended
-from napari_oriencode.calibration.result import Calibration, Recovery
+from napari_oriencode.calibration.lean import Lean, measure_lean, straightened
+from napari_oriencode.calibration.result import Calibration
+from napari_oriencode.calibration.settings import LeanCause
+from napari_oriencode.calibration.sweep import check_one_sweep
 from napari_oriencode.camera import Camera
 from napari_oriencode.errors import InputError
 from napari_oriencode.frames import Frames
 from napari_oriencode.optics import Optics
 from napari_oriencode.progress import Job, Progress
-from napari_oriencode.psf.fit import fit_spots
-from napari_oriencode.psf.shape import centre_nm, core_radius_px, normalised, usable_range_nm
+from napari_oriencode.psf.shape import centre_nm, is_planar, normalised
 from napari_oriencode.psf.spline import PSF, interpolating
 
 _LEAST_SLICES, _LEAST_REACH_NM = 9, 200.0
 _ROUNDS = 8
 _CLUMP_SHARPNESS = 0.85
-_RECOVERED_SLICES = 600
 
 
 def calibrate(
-    stacks: Sequence[Frames], camera: Camera, z_step_nm: float, bead_diameter_nm: float, device: torch.device
+    stacks: Sequence[Frames],
+    camera: Camera,
+    z_step_nm: float,
+    bead_diameter_nm: float,
+    device: torch.device,
+    lean: LeanCause | None = None,
 ) -> Job[Calibration]:
-    """One PSF from the beads of all the `stacks`."""
+    """One PSF from the beads of all the `stacks`. It has passed its own check."""
     scans = []
     for stack in stacks:
         _check_depth(stack.shape[0], z_step_nm)
         scans.append((yield from finding.scan_stack(stack, camera, z_step_nm, device)))
-    size = finding.LOBED if any(scan.lobed for scan in scans) else finding.COMPACT
-    found = [bead for index, scan in enumerate(scans) for bead in finding.list_beads(index, scan, camera.pixel_size_nm)]
-    found, radius_px = finding.share_out_room(found, size, camera.pixel_size_nm)
-
-    slices, windows = max(stack.shape[0] for stack in stacks), []
-    for index, stack in enumerate(stacks):
-        counts = yield from finding.cut_beads(stack, [bead for bead in usable(found) if bead.stack == index], radius_px)
-        windows.append(
-            F.pad(camera.to_photons(counts, device), (0, 0, 0, 0, 0, slices - stack.shape[0]), value=torch.nan)
-        )
-    stage_nm = -z_step_nm * torch.arange(slices, device=device, dtype=torch.float32)
-    found, beads = yield from _register(found, register.first_guess(torch.cat(windows), stage_nm, size, camera), camera)
+    pixel_size_nm = camera.pixel_size_nm
+    size = finding.size_of_beads(scans)
+    found = [bead for index, scan in enumerate(scans) for bead in finding.list_beads(index, scan, size, pixel_size_nm)]
+    found = finding.prefer_unsaturated(found, size, pixel_size_nm)
+    found, beads = yield from _read(stacks, found, size, camera, z_step_nm, device)
+    check_one_sweep(beads, size is finding.LOBED, len(stacks))
+    found, beads, misfit = yield from _register(found, beads, camera)
 
     yield Progress("Checking the PSF")
-    recovery = _recover(beads, normalised(average(beads)), camera)
-    psf, misfit = yield from extended(normalised(average(beads, bead_diameter_nm)).to("cpu"), camera.optics)
-    return Calibration(psf, misfit, found, [scan.contrast.cpu() for scan in scans], recovery)
+    psf, by_stack = _averages(beads)
+    leans = _leans(beads, by_stack, camera)
+    steepest = max(each.nm_per_um for each in leans.values())
+    if lean == "stage":
+        found, beads, misfit = yield from _register(found, straightened(beads), camera)
+        psf, by_stack = _averages(beads)
+        leans = _leans(beads, by_stack, camera)
+    check.check_one_direction(by_stack)
+    recovery = check.recover(beads, psf, camera)
+    check.check_psf(psf, recovery, misfit)
+    # With no z, there is nothing to shear.
+    planar = is_planar(psf)
+    if lean != "optics" and not planar:
+        _check_leans(leans, len(stacks), asked=lean is not None)
+
+    psf, pupil_misfit = yield from extended(normalised(average(beads, bead_diameter_nm)).to("cpu"), camera.optics)
+    views = [scan.contrast.cpu() for scan in scans]
+    return Calibration(psf, pupil_misfit, found, views, recovery, None if planar else steepest, lean == "stage")
 
 
 def adopt(psf: PSF, optics: Optics) -> Job[Calibration]:
@@ -80,8 +96,37 @@ def _check_depth(slices: int, z_step_nm: float) -> None:
         )
 
 
-def _register(found: list[Bead], beads: BeadImages, camera: Camera) -> Job[tuple[list[Bead], BeadImages]]:
-    """Align the beads with their own average, and leave out those that do not belong in it."""
+def _read(
+    stacks: Sequence[Frames], found: list[Bead], size: Size, camera: Camera, z_step_nm: float, device: torch.device
+) -> Job[tuple[list[Bead], BeadImages]]:
+    """The images of the beads that have room, and of which no more than the very peak is clipped."""
+    found, radius_px = finding.share_out_room(found, size, camera.pixel_size_nm)
+    slices = max(stack.shape[0] for stack in stacks)
+    windows = []
+    for index, stack in enumerate(stacks):
+        places = [place for place, bead in enumerate(found) if bead.stack == index and not bead.rejected]
+        cut = yield from finding.cut_beads(stack, [found[place] for place in places], radius_px)
+        for place, counts in zip(places, cut, strict=True):
+            bead = found[place]
+            if bead.ceiling_adu is not None:
+                if not clipping.is_slightly_clipped(counts, bead.ceiling_adu):
+                    found[place] = bead.rejected_as("saturated")
+                    continue
+                yield Progress("Reading beads", 1)
+                found[place] = replace(bead, clipped_voxels=int((counts == bead.ceiling_adu).sum()))
+                counts[:] = clipping.unclipped(counts, bead.ceiling_adu)
+            lacking = (0, 0, 0, 0, 0, slices - len(counts))
+            windows.append(F.pad(camera.to_photons(counts, device), lacking, value=torch.nan))
+    from_stack = torch.tensor([bead.stack for bead in usable(found)], device=device)
+    stage_nm = -z_step_nm * torch.arange(slices, device=device, dtype=torch.float32)
+    return found, register.first_guess(torch.stack(windows), from_stack, stage_nm, size, camera)
+
+
+def _register(found: list[Bead], beads: BeadImages, camera: Camera) -> Job[tuple[list[Bead], BeadImages, Tensor]]:
+    """Align the beads with their own average, and leave out those that do not belong in it.
+
+    Also returns each bead's misfit, as `register.refine` gives it.
+    """
 
     def reject(bad: Tensor, reason: str) -> None:
         nonlocal found, beads
@@ -108,15 +153,34 @@ def _register(found: list[Bead], beads: BeadImages, camera: Camera) -> Job[tuple
         reject_one_sided()
         if 2 <= done < _ROUNDS - 2:
             reject(misfit > (2.5 * misfit.quantile(0.5)).clamp(min=0.1), "unlike the others")
-    return found, beads
+    return found, beads, misfit
 
 
-def _recover(beads: BeadImages, psf: PSF, camera: Camera) -> Recovery:
-    """Fit single slices of the beads, as if they were molecules."""
-    low, high = usable_range_nm(psf)
-    chosen = ((beads.z_nm >= low) & (beads.z_nm <= high) & (beads.photons > 0)).nonzero()
-    bead, slice_ = chosen[:: -(-len(chosen) // _RECOVERED_SLICES)].T
-    radius = core_radius_px(psf, max(-low, high))
-    core = slice(psf.radius_px - radius, psf.radius_px + radius + 1)
-    fit = fit_spots(psf, camera, beads.light[bead, slice_][:, core, core] + beads.background[bead, None, None])
-    return Recovery(beads.z_nm[bead, slice_].cpu(), fit.xyz[:, 2].cpu())
+def _averages(beads: BeadImages) -> tuple[PSF, dict[int, PSF]]:
+    """The PSF of all the beads, and that of each stack that has any."""
+    psf = normalised(average(beads))
+    stacks = beads.stack.unique().tolist()
+    if len(stacks) == 1:
+        return psf, {stacks[0]: psf}
+    return psf, {stack: normalised(average(beads.only(beads.stack == stack))) for stack in stacks}
+
+
+def _leans(beads: BeadImages, by_stack: dict[int, PSF], camera: Camera) -> dict[int, Lean]:
+    return {stack: measure_lean(beads.only(beads.stack == stack), psf, camera) for stack, psf in by_stack.items()}
+
+
+def _check_leans(leans: dict[int, Lean], stacks: int, asked: bool) -> None:
+    """Stop at a lean that ordinary optics do not explain. If the user was `asked`, it should be gone by now."""
+    for stack, lean in leans.items():
+        beads = f"The beads of {name_stack(stack, stacks)}"
+        if lean.uneven:
+            raise InputError(
+                f"{beads} move sideways unevenly, by {lean.stray_nm:.0f} nm RMS, as when the stage jumps. "
+                "Take another stack or, if the PSF is made to move so, give the lean as optics."
+            )
+        if lean.too_steep and not asked:
+            raise InputError(
+                f"{beads} move sideways by {lean.nm_per_um:.0f} nm for each µm of z, more than ordinary optics "
+                "explain. If the stage slid, this would shear every result. Give the lean: stage to take it out, "
+                "or optics to keep it."
+            )

@@ -19,7 +19,7 @@ _CORE_DEPTH_NM, _CORE_RADIUS_NM = 600.0, 1200.0
 _DARK = 0.4
 
 
-def first_guess(windows: Tensor, stage_nm: Tensor, size: Size, camera: Camera) -> BeadImages:
+def first_guess(windows: Tensor, stack: Tensor, stage_nm: Tensor, size: Size, camera: Camera) -> BeadImages:
     """Focus from the contrast, background from the rim in focus, position from the centroid.
 
     Slices that a shorter stack lacks are NaN in `windows`.
@@ -42,7 +42,7 @@ def first_guess(windows: Tensor, stage_nm: Tensor, size: Size, camera: Camera) -
     noise = camera.variance(windows).sum((2, 3)).sqrt()
     photons, blinks = _brightness(light.sum((2, 3)), noise, weight, stage_nm - focus_nm[:, None], taken)
     offset_nm = torch.cat([lateral_nm, -focus_nm[:, None]], 1)
-    return BeadImages(light, background, photons, blinks, offset_nm, stage_nm, pixel_size_nm)
+    return BeadImages(light, background, photons, blinks, offset_nm, stack, stage_nm, pixel_size_nm)
 
 
 def _brightness(total: Tensor, noise: Tensor, in_focus: Tensor, z_nm: Tensor, taken: Tensor) -> tuple[Tensor, Tensor]:

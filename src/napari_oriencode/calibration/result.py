@@ -11,7 +11,7 @@ from napari_oriencode.psf.spline import PSF
 
 
 class Recovery(NamedTuple):
-    """Single slices of the beads that were used: where the stage put them, and where the PSF does."""
+    """Slices of the beads that were used: where the stage put them, and where the PSF does."""
 
     stage_nm: Tensor
     fitted_nm: Tensor
@@ -26,13 +26,18 @@ class Recovery(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
-    """`views` show each stack from above. Another program's calibration comes with no beads."""
+    """`views` show each stack from above. Another program's calibration comes with no beads.
+
+    `lean_nm_per_um` is the largest of any stack, and is no longer in the PSF if it was `straightened`.
+    """
 
     psf: PSF
     pupil_misfit: float | None = None
     beads: list[Bead] = field(default_factory=list)
     views: list[Tensor] = field(default_factory=list)
     recovery: Recovery | None = None
+    lean_nm_per_um: float | None = None
+    straightened: bool = False
 
     def __str__(self) -> str:
         (low, high), (first, last) = self.psf.measured_nm, usable_range_nm(self.psf)
@@ -45,6 +50,11 @@ class Calibration:
             sentences.append(f"z is usable from {first:.0f} to {last:.0f} nm.")
             if self.recovery:
                 sentences.append(f"It recovers the beads' z to {self.recovery.error_nm:.0f} nm RMS.")
+        if self.lean_nm_per_um is not None:
+            outcome = ", which is taken out as the stage's" if self.straightened else ""
+            sentences.append(f"They lean by {self.lean_nm_per_um:.0f} nm per µm of z{outcome}.")
+        if clipped := sum(bead.clipped_voxels for bead in self.beads if not bead.rejected):
+            sentences.append(f"With no better bead at hand, {clipped} saturated voxels are left out of the fit.")
         if self.psf.z_range_nm[0] < low - 1 and self.pupil_misfit is not None:
             sentences.append(f"A pupil, which fits it to {self.pupil_misfit:.0%}, extends it for out-of-focus light.")
         elif self.pupil_misfit is not None:

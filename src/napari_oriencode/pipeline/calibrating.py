@@ -1,6 +1,7 @@
 """From bead stacks, or SMAP's file, to a PSF and its report."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -10,17 +11,27 @@ from napari_oriencode.calibration import calibrate as method
 from napari_oriencode.calibration.result import Calibration
 from napari_oriencode.calibration.settings import CalibrationSettings
 from napari_oriencode.camera_settings import CameraSettings
-from napari_oriencode.device import choose_device
+from napari_oriencode.device import use_device
 from napari_oriencode.errors import InputError
 from napari_oriencode.io.atomic import replacing
 from napari_oriencode.io.movies.movie import Movie
 from napari_oriencode.io.movies.selection import CHOICES, EVERYTHING, Selection
 from napari_oriencode.io.movies.series import axis_sizes
 from napari_oriencode.io.store import save_psf
-from napari_oriencode.pipeline.files import AnyCamera, File, camera_settings, check_outputs, paths, tell
-from napari_oriencode.progress import Job, Progress
-from napari_oriencode.survey.camera import complete_camera, contradiction
+from napari_oriencode.pipeline.files import (
+    AnyCamera,
+    File,
+    camera_settings,
+    check_outputs,
+    paths,
+    tell,
+)
+from napari_oriencode.progress import Job, Progress, warn
+from napari_oriencode.survey.camera import complete_camera, contradiction, pixel_size_in
 from napari_oriencode.survey.noise import measure_noise
+
+# Programs round a pixel size differently.
+_SAME_PIXEL_SIZE = 0.01
 
 
 def calibrate(
@@ -91,15 +102,12 @@ def _from_smap(file: Path, known: CameraSettings) -> Job[Calibration]:
 def _from_beads(
     stacks: list[Movie], known: CameraSettings, chosen: CalibrationSettings, device: str
 ) -> Job[Calibration]:
-    first, name, on = stacks[0], stacks[0].path.name, choose_device(device)
-    steps = {chosen.z_step_nm or stack.facts.get("z_step_nm") for stack in stacks}
-    if len(steps) > 1:
-        raise InputError("The bead stacks have different z steps, and cannot be pooled. Calibrate them separately.")
-    if not (z_step_nm := steps.pop()):
-        raise InputError(f"{name} does not say how far apart its slices are. Give the z step.")
+    on = yield from use_device(device)
+    first = stacks[0]
+    name = first.path.name
+    check_same_pixels(stacks)
+    z_step_nm = yield from _z_step_nm(stacks, chosen)
     notes = [note for stack in stacks for note in stack.notes]
-    if not chosen.z_step_nm:
-        notes.append(f"Read from {name}: z_step_nm = {CalibrationSettings(z_step_nm=z_step_nm).z_step_nm:g}.")
     noise = measure_noise(first)
     if noise is None and not known.electrons_per_adu:
         # With too little noise to measure, the gain hardly matters either.
@@ -107,19 +115,59 @@ def _from_beads(
     camera, _ = complete_camera(name, known, first.facts, noise)
     # A PSF's shape does not depend on the gain, so there is no need to stop.
     if contradiction(name, camera, noise):
-        own = CameraSettings(pixel_size_nm=camera.pixel_size_nm, optics=camera.optics)
+        own = CameraSettings(
+            pixel_size_nm=camera.pixel_size_nm, quantum_efficiency=camera.quantum_efficiency, optics=camera.optics
+        )
         camera, _ = complete_camera(name, own, first.facts, noise)
         notes.append(f"{name} was taken with other camera settings, so they are measured from its noise.")
     yield from tell(notes)
-    return (yield from method.calibrate(stacks, camera, z_step_nm, chosen.bead_diameter_nm, on))
+    return (yield from method.calibrate(stacks, camera, z_step_nm, chosen.bead_diameter_nm, on, chosen.lean))
+
+
+def check_same_pixels(stacks: Sequence[Movie]) -> None:
+    """Stop if the files' own metadata say that their pixels differ, whatever size the user has given."""
+    binnings = [(stack.path.name, stack.facts.get("binning")) for stack in stacks]
+    sizes = [(stack.path.name, pixel_size_in(stack.facts)) for stack in stacks]
+    for figure, by_file in ("a binning of {:g}", binnings), ("pixels of {:g} nm", sizes):
+        known = [(name, value) for name, value in by_file if value]
+        for (name, value), (other, its) in itertools.pairwise(known):
+            if not math.isclose(value, its, rel_tol=_SAME_PIXEL_SIZE):
+                raise InputError(
+                    f"{name} has {figure.format(value)} and {other} has {figure.format(its)}, so one PSF cannot "
+                    "serve both. Use only bead stacks taken with the movie's binning and magnification."
+                )
+
+
+def _z_step_nm(stacks: list[Movie], chosen: CalibrationSettings) -> Job[float]:
+    """How far the focus moves into the sample from one chosen slice to the next."""
+    first = stacks[0]
+    name = first.path.name
+    if chosen.z_step_nm:
+        return chosen.z_step_nm * first.frame_step
+    for stack in stacks:
+        if "z_step_nm" not in stack.facts:
+            raise InputError(f"{stack.path.name} does not say how far apart its slices are. Give the z step.")
+    step_nm = first.facts["z_step_nm"]
+    if any(stack.facts["z_step_nm"] != step_nm for stack in stacks):
+        raise InputError("The bead stacks have different z steps, and cannot be pooled. Calibrate them separately.")
+    CalibrationSettings(z_step_nm=step_nm)
+    either = f"{abs(step_nm):g} if the focus moved into the sample, or {-abs(step_nm):g} if it moved out"
+    if any(stack.facts.get("z_step_from_stage") for stack in stacks):
+        raise InputError(
+            f"{name} says that its stage moved by {step_nm:+g} nm a slice, but stages count either way, and the "
+            f"wrong sign turns z upside down. Give the z step: {either}."
+        )
+    yield from tell([f"Read from {name}: z_step_nm = {step_nm:g}."])
+    yield from warn(
+        [f"{name} does not say which way its focus moved, so z may be upside down. Give the z step: {either}."]
+    )
+    return step_nm * first.frame_step
 
 
 def like_the_movies(
     beads: File | Sequence[File], movies: CameraSettings, own: CameraSettings, selection: Selection
 ) -> tuple[CameraSettings, Selection]:
-    """The camera and the channel for beads that go with a movie. Settings of their `own` replace the movie's."""
-    shared = {"pixel_size_nm": own.pixel_size_nm or movies.pixel_size_nm, "optics": movies.optics}
+    """The camera and the channel for beads that go with a movie. Their `own` figures replace the movie's."""
     first = paths(beads)[0]
     has_channels = not is_smap(first) and "C" in axis_sizes(first)
-    camera = own.model_copy(update=shared) if own.model_fields_set else movies
-    return camera, Selection(channel=selection.channel if has_channels else None)
+    return movies.overridden_by(own), Selection(channel=selection.channel if has_channels else None)

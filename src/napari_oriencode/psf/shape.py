@@ -14,6 +14,12 @@ TYPICAL_PHOTONS, TYPICAL_BACKGROUND = 2500.0, 25.0
 _IDEAL = Camera(pixel_size_nm=100, baseline_adu=0, electrons_per_adu=1, em_gain=1)
 _NO_Z_NM, _NO_Z_FACTOR, _USABLE_FACTOR = 90.0, 2.5, 3.0
 _CENTROID_RADIUS_NM = 700.0
+_NEAR_FOCUS_NM = 600.0
+# Astigmatism of 0.07 and of 0.2 rad RMS changes the elongation by about so much. A cylindrical lens gives 0.5 rad.
+_NO_ASTIGMATISM = 0.2
+_CLEAR_ASTIGMATISM = 0.55
+# Closer to focus than this, even an astigmatic spot is nearly round.
+_ROUND_WITHIN_NM = 100.0
 ASTIGMATIC_RANGE_NM, _PLANAR_RANGE_NM = 500.0, 200.0
 
 
@@ -102,9 +108,33 @@ def typical_crlb_nm(psf: PSF, z_nm: Tensor) -> Tensor:
     return crlb_nm(psf, _IDEAL, z_nm, TYPICAL_PHOTONS, TYPICAL_BACKGROUND * (psf.pixel_size_nm / 100) ** 2)
 
 
+def heights_near_focus_nm(psf: PSF, count: int) -> Tensor:
+    """Evenly spaced over the measured heights at which a spot is bright."""
+    low, high = psf.measured_nm
+    return torch.linspace(max(low, -_NEAR_FOCUS_NM), min(high, _NEAR_FOCUS_NM), count, device=psf.device)
+
+
+def _change_of_elongation(psf: PSF) -> float:
+    """From below focus to above: 0 for a round spot, and 2 for a line that turns by a right angle."""
+    z_nm = heights_near_focus_nm(psf, 25)
+    xx, xy, _, yy = spread_nm2(psf, z_nm).flatten(1).T
+    elongation = torch.stack([xx - yy, 2 * xy], 1) / (xx + yy)[:, None]
+    return float((elongation[z_nm > _ROUND_WITHIN_NM].mean(0) - elongation[z_nm < -_ROUND_WITHIN_NM].mean(0)).norm())
+
+
 def is_planar(psf: PSF) -> bool:
-    """Without astigmatism a spot all but stops changing with z somewhere near focus, and serves only for 2D."""
-    z_nm = torch.linspace(max(psf.measured_nm[0], -600), min(psf.measured_nm[1], 600), 121, device=psf.device)
+    """Whether the PSF serves only for 2D, as one with neither astigmatism nor lobes does.
+
+    Spherical aberration makes z more precise on one side of focus and less on the other, with a lens
+    or without. So the precision decides only where the spot's shape leaves a doubt.
+    """
+    astigmatism = _change_of_elongation(psf)
+    if astigmatism > _CLEAR_ASTIGMATISM:
+        return False
+    if astigmatism < _NO_ASTIGMATISM and not is_lobed(psf):
+        return True
+    # With too little astigmatism, a spot all but stops changing with z somewhere near focus.
+    z_nm = heights_near_focus_nm(psf, 121)
     bound = typical_crlb_nm(psf, z_nm)[:, 2]
     return bool(bound[z_nm.abs() <= 250].max() > min(_NO_Z_NM, _NO_Z_FACTOR * float(bound.quantile(0.1))))
 

@@ -173,9 +173,9 @@ def _check_leans(leans: dict[int, Lean], stacks: int, asked: bool) -> None:
     """Stop at a lean that ordinary optics do not explain. If the user was `asked`, it should be gone by now."""
     for stack, lean in leans.items():
         beads = f"The beads of {name_stack(stack, stacks)}"
-        if lean.uneven:
+        if lean.jumps:
             raise InputError(
-                f"{beads} move sideways unevenly, by {lean.stray_nm:.0f} nm RMS, as when the stage jumps. "
+                f"{beads} jump sideways by {lean.jump_nm:.0f} nm, as when the stage is knocked. "
                 "Take another stack or, if the PSF is made to move so, give the lean as optics."
             )
         if lean.too_steep and not asked:

@@ -16,6 +16,7 @@ from napari_oriencode.psf.shape import (
     default_z_range_nm,
     heights_near_focus_nm,
     is_planar,
+    typical_crlb_nm,
     usable_range_nm,
 )
 from napari_oriencode.psf.spline import PSF
@@ -24,11 +25,14 @@ _RECOVERED_SLICES = 600
 # Dim slices are summed, over no more than this depth, so that the check judges the PSF and not their noise.
 _ENOUGH_PHOTONS = 3000.0
 _DEEPEST_SUM_NM = 100.0
-# Good stacks come to 30 nm at most, even where the PSF varies over the field.
+# Good stacks come to 35 nm at most, even where the PSF varies over the field.
 _WORST_ERROR_NM = 80.0
 # The two ends of a double helix look alike, so a few slices may be far off.
 _FAR_OFF_NM = 250.0
 _MOST_FAR_OFF = 0.15
+# Near focus, strong aberrations make z three times less precise in one place than in another.
+_STALLED = 7.0
+_HEIGHTS = 61
 # The beads of a good 2D stack differ from their average by a fraction of this share of it.
 _WORST_MISFIT = 0.25
 # A stack runs the other way if, reversed, it differs from the first by less than this share of what it does now.
@@ -76,6 +80,14 @@ def check_psf(psf: PSF, recovery: Recovery, misfit: Tensor) -> None:
                 f"The PSF fails its own check: its beads differ from it by {misfit.median():.0%}. {_REMEDY}"
             )
         return
+    z_nm = heights_near_focus_nm(psf, _HEIGHTS)
+    z_nm = z_nm[z_nm.abs() <= ASTIGMATIC_RANGE_NM]
+    bound_nm = typical_crlb_nm(psf, z_nm)[:, 2]
+    if bound_nm.max() > _STALLED * bound_nm.quantile(0.1):
+        raise InputError(
+            f"The beads stop changing with focus near z = {z_nm[bound_nm.argmax()]:.0f} nm, as when the stage "
+            "stalls or reaches its end. Take another stack, with any focus lock off."
+        )
     if not recovery.error_nm <= _WORST_ERROR_NM:
         raise InputError(
             f"The PSF fails its own check: it recovers the beads' z only to {recovery.error_nm:.0f} nm RMS. {_REMEDY}"

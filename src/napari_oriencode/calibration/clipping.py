@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft, ndimage
 
-# Of the voxels above half the ceiling, this share is clipped when the peak is 1.6 to 2 times the ceiling.
+# Of the voxels above half the ceiling, this share is clipped when the peak is about twice the ceiling.
 # Up to there the others tell them to a few per cent.
-_MOST_CLIPPED_SHARE = 0.25
+_MOST_CLIPPED_SHARE = 0.33
 # There is one equation for each.
 _MOST_CLIPPED_VOXELS = 1000
 _ROUNDS = 5

@@ -6,10 +6,18 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from napari_oriencode.calibration.average import BeadImages, average, shifted
 from napari_oriencode.camera import Camera
-from napari_oriencode.psf.shape import centroid_nm, core_radius_px, heights_near_focus_nm, images, is_lobed
+from napari_oriencode.psf.shape import (
+    centroid_nm,
+    core_radius_px,
+    default_z_range_nm,
+    heights_near_focus_nm,
+    images,
+    is_lobed,
+)
 from napari_oriencode.psf.spline import PSF
 
 # Leans are in nm sideways for each nm of z. Aberrations leave the centroid of all the light on a
@@ -19,20 +27,24 @@ _COMPACT_LEAN = 0.07
 # the field lean by up to 0.3, and by about the square of their lopsidedness.
 _EVEN_LOBES_LEAN = 0.05
 _LOPSIDED_LEAN = 1.3
-# Real beads stray from a smooth path by up to half of this, RMS. A jump strays by a quarter of its length.
-_STRAY_NM = 20.0
+# A jump shows within this much z. By that measure real beads jump by up to 45 nm.
+_JUMP_WITHIN_NM = 150.0
+_JUMP_NM = 70.0
+# The noise of a jump is that of a lean, over about this much z.
+_JUMP_LEVER_NM = 1000.0
 _STANDARD_ERRORS = 3.0
 _HEIGHTS = 25
+_HEIGHTS_A_STRETCH = 3
 _ROUNDS = 3
 
 
 class Lean(NamedTuple):
-    """`slope` is (2,): nm along x and y for each nm of z. `stray_nm` is the RMS distance from a parabola."""
+    """`slope` is (2,): nm along x and y for each nm of z. `jump_nm` is the largest sudden move."""
 
     slope: NDArray[np.float64]
-    stray_nm: float
+    jump_nm: float
     too_steep: bool
-    uneven: bool
+    jumps: bool
 
     @property
     def nm_per_um(self) -> float:
@@ -42,26 +54,42 @@ class Lean(NamedTuple):
 def measure_lean(beads: BeadImages, psf: PSF, camera: Camera) -> Lean:
     """The lean of the `psf`, which is the average of the `beads` of one stack."""
     z_nm = heights_near_focus_nm(psf, _HEIGHTS)
+    path_nm, spots = _follow(psf, z_nm)
+    explained = _COMPACT_LEAN
+    if is_lobed(psf):
+        lopsided = ((spots - spots.flip(1, 2)).norm(dim=(1, 2)) / spots.norm(dim=(1, 2))).mean()
+        explained = _EVEN_LOBES_LEAN + _LOPSIDED_LEAN * float(lopsided) ** 2
+    doubt = _STANDARD_ERRORS * _standard_error(beads, camera, float(z_nm.abs().max()))
+
+    # Coma tilts the core alone, and stray light the whole window alone. A stage tilts both.
+    slope = _slope(psf)
+    core_slope = np.polyfit(z_nm.cpu(), path_nm.cpu(), 2)[1]
+    too_steep = min(np.hypot(*slope), np.hypot(*core_slope)) > np.hypot(explained, doubt)
+    jump_nm = _largest_jump_nm(psf)
+    return Lean(slope, jump_nm, bool(too_steep), jump_nm > _JUMP_NM + doubt * _JUMP_LEVER_NM)
+
+
+def _follow(psf: PSF, z_nm: Tensor) -> tuple[Tensor, Tensor]:
+    """(n, 2) centroids of the spot's core, each in a window centred on it, and those (n, side, side) windows."""
     radius = core_radius_px(psf, float(z_nm.abs().max()))
     shape = (2 * radius + 1, 2 * radius + 1)
     xyz = psf.centred(z_nm, radius)
     path_nm = torch.zeros_like(xyz)
-    # The window follows the spot.
     for _ in range(_ROUNDS):
         path_nm[:, :2] += centroid_nm(psf.spots(xyz - path_nm, shape), psf.pixel_size_nm)
-    (_, core_slope, _), squares, *_ = np.polyfit(z_nm.cpu(), path_nm[:, :2].cpu(), 2, full=True)
-    stray_nm = float(np.sqrt(squares.sum() / len(z_nm)))
+    return path_nm[:, :2], psf.spots(xyz - path_nm, shape)
 
-    explained = _COMPACT_LEAN
-    if is_lobed(psf):
-        spots = psf.spots(xyz - path_nm, shape)
-        lopsided = ((spots - spots.flip(1, 2)).norm(dim=(1, 2)) / spots.norm(dim=(1, 2))).mean()
-        explained = _EVEN_LOBES_LEAN + _LOPSIDED_LEAN * float(lopsided) ** 2
-    doubt = _STANDARD_ERRORS * _standard_error(beads, camera, float(z_nm.abs().max()))
-    # Coma tilts the core alone, and stray light the whole window alone. A stage tilts both.
-    slope = _slope(psf)
-    too_steep = min(np.hypot(*slope), np.hypot(*core_slope)) > np.hypot(explained, doubt)
-    return Lean(slope, stray_nm, bool(too_steep), stray_nm > _STRAY_NM + doubt * float(z_nm.std()))
+
+def _largest_jump_nm(psf: PSF) -> float:
+    """By how much the spot's move over a short stretch of z differs from its moves just before and after."""
+    stretch_nm = max(_JUMP_WITHIN_NM, psf.z_step_nm)
+    reach_nm = default_z_range_nm(psf) + stretch_nm
+    low, high = psf.measured_nm
+    z_nm = torch.arange(max(low, -reach_nm), min(high, reach_nm), stretch_nm / _HEIGHTS_A_STRETCH, device=psf.device)
+    path_nm, _ = _follow(psf, z_nm)
+    for _ in range(3):
+        path_nm = path_nm[_HEIGHTS_A_STRETCH:] - path_nm[:-_HEIGHTS_A_STRETCH]
+    return max(path_nm.norm(dim=1).tolist(), default=0.0) / 2
 
 
 def straightened(beads: BeadImages) -> BeadImages:

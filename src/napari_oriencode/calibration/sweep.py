@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from scipy.spatial.distance import cdist
+from scipy.stats import median_abs_deviation
 from torch import Tensor
 
 from napari_oriencode.calibration.average import BeadImages
@@ -33,18 +34,23 @@ def check_one_sweep(beads: BeadImages, lobed: bool, stacks: int) -> None:
     for stack in beads.stack.unique().tolist():
         lights = beads.light[beads.stack == stack][:_BEADS_ASKED].cpu()
         by_bead = [_returns(_slabs(light, slab), beads.pixel_size_nm, lobed) for light in lights]
-        if sum(len(pairs) >= _LEAST_PAIRS for pairs in by_bead) <= len(by_bead) / 2:
-            continue
-        first, second = (np.concatenate(by_bead).T + 0.5) * slab + 0.5
-        if np.std(first + second) <= np.std(second - first):
-            course = f"sweeps one way and then back, turning near slice {np.median(first + second) / 2:.0f}"
-        else:
-            course = (
-                f"sweeps through focus more than once, repeating after about {np.median(second - first):.0f} slices"
+        if sum(len(pairs) >= _LEAST_PAIRS for pairs in by_bead) > len(by_bead) / 2:
+            course = _describe_course(np.concatenate(by_bead), slab)
+            raise InputError(
+                f"The focus of {name_stack(stack, stacks)} {course}. It must move one way throughout. "
+                "Save one sweep on its own, or choose its frames."
             )
-        raise InputError(
-            f"The focus of {name_stack(stack, stacks)} {course}. Save one sweep on its own, or choose its frames."
-        )
+
+
+def _describe_course(pairs: NDArray[np.int_], slab: int) -> str:
+    """`pairs` of slabs that are alike lie around one slice if the stack turns, and one period apart if it repeats."""
+    first, second = (pairs.T + 0.5) * slab + 0.5
+    turn = (first + second) / 2
+    if median_abs_deviation(turn) <= slab / 2:
+        return f"sweeps one way and then back, turning near slice {np.median(turn):.0f}"
+    if median_abs_deviation(second - first) <= slab:
+        return f"sweeps more than once, and repeats after about {np.median(second - first):.0f} slices"
+    return "sweeps up and down, or its slices are out of order"
 
 
 def _slabs(light: Tensor, slab: int) -> Tensor:
@@ -75,7 +81,7 @@ def _returns(slabs: Tensor, pixel_size_nm: float, lobed: bool) -> NDArray[np.int
         between = slice(first + 1, second)
         away = np.median(difference[[first, second], between].min(0))
         # A round spot is alike on either side of its focus, and a double helix after half a turn.
-        across_focus = sharpness[between].max() > sharpness[[first, second]].max()
+        across_focus = sharpness[(first + second) // 2] > sharpness[[first, second]].max()
         by_optics = across_focus and (lobed or elongation[first] < away)
         if difference[first, second] < _ALIKE * away and not by_optics:
             pairs.append((lit[first], lit[second]))

@@ -52,6 +52,9 @@ def calibrate(
 
     yield Progress("Checking the PSF")
     psf, by_stack = _averages(beads)
+    # Lobes that were seen to travel stand clear of the noise.
+    if size is finding.COMPACT:
+        check.check_brightness(beads, psf, camera)
     leans = _leans(beads, by_stack, camera)
     steepest = max(each.nm_per_um for each in leans.values())
     if lean == "stage":

@@ -15,12 +15,16 @@ from napari_oriencode.psf.shape import (
     core_radius_px,
     default_z_range_nm,
     heights_near_focus_nm,
+    images,
     is_planar,
     typical_crlb_nm,
     usable_range_nm,
 )
 from napari_oriencode.psf.spline import PSF
 
+# Over a whole plane of the PSF, this thick. Below 1.5, noise passes for astigmatism or hides it.
+_LEAST_SIGNAL_TO_NOISE = 1.8
+_PLANE_NM = 100.0
 _RECOVERED_SLICES = 600
 # Dim slices are summed, over no more than this depth, so that the check judges the PSF and not their noise.
 _ENOUGH_PHOTONS = 3000.0
@@ -41,6 +45,22 @@ _COMPARED_HEIGHTS = 9
 _REMEDY = (
     "It needs bright, single beads, all through the same optics, and even steps in one direction with no focus lock."
 )
+
+
+def check_brightness(beads: BeadImages, psf: PSF, camera: Camera) -> None:
+    """A PSF that holds its beads' noise gives them their z back by that noise, so `recover` cannot judge it."""
+    z_nm = heights_near_focus_nm(psf, _COMPARED_HEIGHTS)
+    near = beads.lit_within(float(z_nm.abs().max()))
+    photons = beads.photons * near
+    background = beads.background[:, None] * near
+    variance = (camera.variance(background) * beads.light.shape[-1] ** 2 + camera.variance(photons))[near].sum()
+    signal = photons.sum() * images(psf, z_nm).square().sum((1, 2)).mean().sqrt()
+    signal_to_noise = signal * (_PLANE_NM / (z_nm[-1] - z_nm[0]) / variance).sqrt()
+    if not signal_to_noise >= _LEAST_SIGNAL_TO_NOISE:
+        raise InputError(
+            "The beads are too dim for their shape to be told from noise. "
+            "Take the stack with more light, more beads or finer steps."
+        )
 
 
 def recover(beads: BeadImages, psf: PSF, camera: Camera) -> Recovery:

@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Sequence
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +15,14 @@ from napari_oriencode.errors import InputError
 from napari_oriencode.io.atomic import replacing
 from napari_oriencode.io.movies.movie import Movie
 from napari_oriencode.io.movies.selection import CHOICES, EVERYTHING, Selection
-from napari_oriencode.io.movies.series import axis_sizes
+from napari_oriencode.io.movies.series import axis_sizes, open_planes
 from napari_oriencode.io.store import save_psf
 from napari_oriencode.pipeline.files import (
     AnyCamera,
     File,
     camera_settings,
     check_outputs,
+    distinct_movies,
     paths,
     tell,
 )
@@ -50,11 +50,10 @@ def calibrate(
     if len(files) == 1 and is_smap(files[0]):
         result = yield from _from_smap(files[0], known)
     else:
-        with ExitStack() as stack:
-            parts = [(file, part) for file in files for part in _z_stacks(file, selection)]
-            result = yield from _from_beads(
-                [stack.enter_context(Movie(*part)) for part in parts], known, chosen, device
-            )
+        files = yield from distinct_movies(files)
+        check_same_pixels(files)
+        stacks = [Movie(file, part) for file in files for part in _z_stacks(file, selection)]
+        result = yield from _from_beads(stacks, known, chosen, device)
     if report:
         yield from save_report(result, report)
     if output:
@@ -105,7 +104,6 @@ def _from_beads(
     on = yield from use_device(device)
     first = stacks[0]
     name = first.path.name
-    check_same_pixels(stacks)
     z_step_nm = yield from _z_step_nm(stacks, chosen)
     notes = [note for stack in stacks for note in stack.notes]
     noise = measure_noise(first)
@@ -124,10 +122,14 @@ def _from_beads(
     return (yield from method.calibrate(stacks, camera, z_step_nm, chosen.bead_diameter_nm, on, chosen.lean))
 
 
-def check_same_pixels(stacks: Sequence[Movie]) -> None:
-    """Stop if the files' own metadata say that their pixels differ, whatever size the user has given."""
-    binnings = [(stack.path.name, stack.facts.get("binning")) for stack in stacks]
-    sizes = [(stack.path.name, pixel_size_in(stack.facts)) for stack in stacks]
+def check_same_pixels(files: Sequence[File]) -> None:
+    """Stop if the metadata of bead stacks, or of a movie and its beads, say that their pixels differ.
+
+    A pixel size that the user gives cannot be true of both.
+    """
+    facts = [(file.name, open_planes(file).facts) for file in paths(files) if not is_smap(file)]
+    binnings = [(name, its.get("binning")) for name, its in facts]
+    sizes = [(name, pixel_size_in(its)) for name, its in facts]
     for figure, by_file in ("a binning of {:g}", binnings), ("pixels of {:g} nm", sizes):
         known = [(name, value) for name, value in by_file if value]
         for (name, value), (other, its) in itertools.pairwise(known):

@@ -20,6 +20,8 @@ _NO_ASTIGMATISM = 0.2
 _CLEAR_ASTIGMATISM = 0.55
 # Closer to focus than this, even an astigmatic spot is nearly round.
 _ROUND_WITHIN_NM = 100.0
+# Further out, the noise of dim beads would make any spot look round.
+_ELONGATION_RADIUS_NM = 1000.0
 ASTIGMATIC_RANGE_NM, _PLANAR_RANGE_NM = 500.0, 200.0
 
 
@@ -117,7 +119,8 @@ def heights_near_focus_nm(psf: PSF, count: int) -> Tensor:
 def _change_of_elongation(psf: PSF) -> float:
     """From below focus to above: 0 for a round spot, and 2 for a line that turns by a right angle."""
     z_nm = heights_near_focus_nm(psf, 25)
-    xx, xy, _, yy = spread_nm2(psf, z_nm).flatten(1).T
+    core = psf.cropped(round(_ELONGATION_RADIUS_NM / psf.pixel_size_nm))
+    xx, xy, _, yy = spread_nm2(core, z_nm).flatten(1).T
     elongation = torch.stack([xx - yy, 2 * xy], 1) / (xx + yy)[:, None]
     return float((elongation[z_nm > _ROUND_WITHIN_NM].mean(0) - elongation[z_nm < -_ROUND_WITHIN_NM].mean(0)).norm())
 

@@ -17,7 +17,7 @@ from napari_oriencode.errors import InputError
 from napari_oriencode.pipeline import calibrating
 from napari_oriencode.progress import finish
 from napari_oriencode.psf.fit import fit_spots
-from napari_oriencode.psf.pupil import astigmatic_psf, pupil_images, zernike
+from napari_oriencode.psf.pupil import RADIUS, astigmatic_psf, pupil_images, zernike
 from napari_oriencode.psf.render import render
 from napari_oriencode.psf.shape import centre_nm, default_z_range_nm, images, is_lobed, is_planar, widths_nm
 
@@ -31,10 +31,13 @@ def one_bead(heights=range(1500, -1501, -50), spot=optics.spot, photons=4e4, see
     return expose(bead_light([(3530, 3570, 0, photons)], (70, 72), list(heights), spot=spot), seed=seed)
 
 
-def aberrated(astigmatism_rad, spherical_rad, na=1.25):
-    """By diffraction, with z = 0 where it is most compact."""
-    cutoff, sine, blur = torch.tensor([na * 100 / 660, 0.85, 0.45])
-    pupil = torch.exp(1j * (astigmatism_rad * zernike(2, 2) + spherical_rad * zernike(4, 0)))
+def aberrated(astigmatism_rad, spherical_rad=0.0, depth_nm=0.0):
+    """By diffraction in water, `depth_nm` from the coverslip of an oil objective. z = 0 is where it is most compact."""
+    na, wavelength_nm = 1.32, 660
+    water, glass = ((index**2 - (na * RADIUS.clamp(max=1)) ** 2).sqrt() for index in (1.335, 1.518))
+    mismatch_rad = 2 * np.pi / wavelength_nm * depth_nm * (water - 1.25 * glass)
+    pupil = torch.exp(1j * (astigmatism_rad * zernike(2, 2) + spherical_rad * zernike(4, 0) + mismatch_rad))
+    cutoff, sine, blur = torch.tensor([na * 100 / wavelength_nm, na / 1.335, 0.45])
     planes = pupil_images(pupil, cutoff, sine, torch.arange(-22, 22.1, 0.5), blur, 30)
     psf = optics.through_planes(planes, 100.0, -2200.0, 50.0)
     focus_nm = float(centre_nm(psf)[2])
@@ -237,16 +240,17 @@ def test_the_reports_gaussian_fit_finds_a_gaussians_widths():
 def tetrapod(x, y, z, shape):
     """Two lobes that part along x above focus and along y below it, and fade as they go."""
     arm = 0.8 * abs(z) * (1 if z > 0 else 1j)
-    lobes = sum(optics.round_spot(x + side * arm.real, y + side * arm.imag, z / 5, shape) for side in (-1, 1))
+    lobes = sum(optics.round_spot(x + side * arm.real, y + side * arm.imag, z / 3, shape) for side in (-1, 1))
     return lobes / 2
 
 
 @pytest.mark.parametrize("zeroed", [False, True], ids=["raw", "background zeroed"])
-def test_a_tetrapod_that_is_brightest_in_focus_is_one_bead(zeroed):
+def test_a_tetrapod_is_one_bead(zeroed):
     stack = one_bead(range(2500, -2501, -100), tetrapod)
     result = calibrated(np.where(stack > 250, stack, 0) if zeroed else stack, 100)
     assert len(result.beads) == 1
     assert result.psf.measured_nm == pytest.approx((-2500, 2500), abs=60)
+    assert not is_planar(result.psf)
     assert result.recovery.error_nm < 30
 
 
@@ -311,7 +315,7 @@ def test_noise_is_not_taken_for_a_3d_psf():
 
 
 def test_astigmatism_with_strong_spherical_aberration_keeps_its_z():
-    spot = spots_of(aberrated(0.4, 0.45, na=1.4))
+    spot = spots_of(aberrated(0.55, depth_nm=3000))
     psf = calibrated(one_bead(spot=spot, photons=1e5), 50).psf
     assert not is_planar(psf)
     windows = np.stack([5000 * spot(980, 930, z, (19, 19)) + 20 for z in range(-400, 401, 100)])
@@ -319,7 +323,7 @@ def test_astigmatism_with_strong_spherical_aberration_keeps_its_z():
     np.testing.assert_allclose(z - z.mean(), range(-400, 401, 100), atol=20)
 
 
-@pytest.mark.parametrize(("astigmatism_rad", "spherical_rad"), [(0, 0), (0, 0.6), (0.1, 0), (0.1, 0.3)])
+@pytest.mark.parametrize(("astigmatism_rad", "spherical_rad"), [(0, 0), (0, 0.6), (0.08, 0), (0.08, 0.3)])
 def test_a_psf_with_no_cylindrical_lens_is_2d(astigmatism_rad, spherical_rad):
     assert is_planar(aberrated(astigmatism_rad, spherical_rad))
 

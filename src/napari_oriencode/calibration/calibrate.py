@@ -25,6 +25,7 @@ from napari_oriencode.psf.shape import centre_nm, is_planar, normalised
 from napari_oriencode.psf.spline import PSF, interpolating
 
 _LEAST_SLICES, _LEAST_REACH_NM = 9, 200.0
+_CHECKING = "Checking the PSF"
 _ROUNDS = 8
 _CLUMP_SHARPNESS = 0.85
 
@@ -50,17 +51,18 @@ def calibrate(
     check_one_sweep(beads, size is finding.LOBED, len(stacks))
     found, beads, misfit = yield from _register(found, beads, camera)
 
-    yield Progress("Checking the PSF")
-    psf, by_stack = _averages(beads)
+    psf = normalised(average(beads))
     # Lobes that were seen to travel stand clear of the noise.
     if size is finding.COMPACT:
         check.check_brightness(beads, psf, camera)
-    leans = _leans(beads, by_stack, camera)
+    by_stack, leans = yield from _stack_by_stack(beads, psf, camera)
     steepest = max(each.nm_per_um for each in leans.values())
     if lean == "stage":
-        found, beads, misfit = yield from _register(found, straightened(beads), camera)
-        psf, by_stack = _averages(beads)
-        leans = _leans(beads, by_stack, camera)
+        beads = yield from straightened(beads)
+        found, beads, misfit = yield from _register(found, beads, camera)
+        psf = normalised(average(beads))
+        by_stack, leans = yield from _stack_by_stack(beads, psf, camera)
+    yield Progress(_CHECKING, 1)
     check.check_one_direction(by_stack)
     recovery = check.recover(beads, psf, camera)
     check.check_psf(psf, recovery, misfit)
@@ -159,17 +161,17 @@ def _register(found: list[Bead], beads: BeadImages, camera: Camera) -> Job[tuple
     return found, beads, misfit
 
 
-def _averages(beads: BeadImages) -> tuple[PSF, dict[int, PSF]]:
-    """The PSF of all the beads, and that of each stack that has any."""
-    psf = normalised(average(beads))
+def _stack_by_stack(beads: BeadImages, psf: PSF, camera: Camera) -> Job[tuple[dict[int, PSF], dict[int, Lean]]]:
+    """The PSF and the lean of each stack that has beads, by its number. `psf` is that of all the beads."""
     stacks = beads.stack.unique().tolist()
-    if len(stacks) == 1:
-        return psf, {stacks[0]: psf}
-    return psf, {stack: normalised(average(beads.only(beads.stack == stack))) for stack in stacks}
-
-
-def _leans(beads: BeadImages, by_stack: dict[int, PSF], camera: Camera) -> dict[int, Lean]:
-    return {stack: measure_lean(beads.only(beads.stack == stack), psf, camera) for stack, psf in by_stack.items()}
+    psfs = {}
+    leans = {}
+    for done, stack in enumerate(stacks):
+        yield Progress(_CHECKING, done / len(stacks))
+        own = beads.only(beads.stack == stack)
+        psfs[stack] = normalised(average(own)) if len(stacks) > 1 else psf
+        leans[stack] = measure_lean(own, psfs[stack], camera)
+    return psfs, leans
 
 
 def _check_leans(leans: dict[int, Lean], stacks: int, asked: bool) -> None:

@@ -22,8 +22,8 @@ from napari_oriencode.psf.shape import (
 )
 from napari_oriencode.psf.spline import PSF
 
-# Over a whole plane of the PSF, this thick. Below 1.5, noise passes for astigmatism or hides it.
-_LEAST_SIGNAL_TO_NOISE = 1.8
+# Over a whole plane of the PSF, this thick. Below this, noise may pass for astigmatism or hide it.
+_LEAST_SIGNAL_TO_NOISE = 2.5
 _PLANE_NM = 100.0
 _RECOVERED_SLICES = 600
 # Dim slices are summed, over no more than this depth, so that the check judges the PSF and not their noise.

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from napari_oriencode.calibration.average import BeadImages, average, shifted
 from napari_oriencode.camera import Camera
+from napari_oriencode.progress import Job, Progress
 from napari_oriencode.psf.shape import (
     centroid_nm,
     core_radius_px,
@@ -92,13 +93,14 @@ def _largest_jump_nm(psf: PSF) -> float:
     return max(path_nm.norm(dim=1).tolist(), default=0.0) / 2
 
 
-def straightened(beads: BeadImages) -> BeadImages:
+def straightened(beads: BeadImages) -> Job[BeadImages]:
     """The beads with each stack's lean taken out of its slices. Each stays where it is in focus."""
     slopes = torch.zeros_like(beads.offset_nm[:, :2])
     straight = beads
     # Light that has slid out of the window hides some of the lean at first.
-    for _ in range(_ROUNDS):
+    for done in range(_ROUNDS):
         for stack in beads.stack.unique():
+            yield Progress("Taking out the lean", done / _ROUNDS)
             own = beads.stack == stack
             slopes[own] += slopes.new_tensor(_slope(average(straight.only(own))))
         slid_nm = slopes[:, None] * beads.z_nm[..., None]

@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from scipy.spatial.distance import cdist
-from scipy.stats import median_abs_deviation
 from torch import Tensor
 
 from napari_oriencode.calibration.average import BeadImages
@@ -45,11 +44,12 @@ def check_one_sweep(beads: BeadImages, lobed: bool, stacks: int) -> None:
 def _describe_course(pairs: NDArray[np.int_], slab: int) -> str:
     """`pairs` of slabs that are alike lie around one slice if the stack turns, and one period apart if it repeats."""
     first, second = (pairs.T + 0.5) * slab + 0.5
-    turn = (first + second) / 2
-    if median_abs_deviation(turn) <= slab / 2:
-        return f"sweeps one way and then back, turning near slice {np.median(turn):.0f}"
-    if median_abs_deviation(second - first) <= slab:
-        return f"sweeps more than once, and repeats after about {np.median(second - first):.0f} slices"
+    turn = np.median(first + second) / 2
+    period = np.median(second - first)
+    if np.median(abs((first + second) / 2 - turn)) <= slab / 2:
+        return f"sweeps one way and then back, turning near slice {turn:.0f}"
+    if np.median(abs(second - first - period)) <= slab:
+        return f"sweeps more than once, and repeats after about {period:.0f} slices"
     return "sweeps up and down, or its slices are out of order"
 
 

@@ -15,9 +15,9 @@ _IDEAL = Camera(pixel_size_nm=100, baseline_adu=0, electrons_per_adu=1, em_gain=
 _NO_Z_NM, _NO_Z_FACTOR, _USABLE_FACTOR = 90.0, 2.5, 3.0
 _CENTROID_RADIUS_NM = 700.0
 _NEAR_FOCUS_NM = 600.0
-# Astigmatism of 0.07 and of 0.2 rad RMS changes the elongation by about so much. A cylindrical lens gives 0.5 rad.
+# Astigmatism of 0.07 and of 0.17 rad RMS changes the elongation by about so much. A cylindrical lens gives 0.5 rad.
 _NO_ASTIGMATISM = 0.2
-_CLEAR_ASTIGMATISM = 0.55
+_CLEAR_ASTIGMATISM = 0.45
 # Closer to focus than this, even an astigmatic spot is nearly round.
 _ROUND_WITHIN_NM = 100.0
 # Further out, the noise of dim beads would make any spot look round.

@@ -122,7 +122,7 @@ def test_the_file_beats_figures_that_were_not_entered_for_it(qtbot, viewer, movi
     dock.data.movie.choose(movie("other.tif", 0.13))
     assert dock.data.camera().pixel_size_nm is None
     dock.data.movie.choose(tmp_path / "missing.tif")
-    assert (pixel_size.native.placeholderText(), visible(viewer)) == ("", [])
+    assert (pixel_size.native.placeholderText(), visible(viewer)) == ("needed", [])
 
     metadata = {"axes": "ZYX", "PhysicalSizeZ": 0.05}
     tifffile.imwrite(tmp_path / "beads.tif", np.zeros((6, 20, 20), "u2"), ome=True, metadata=metadata)
@@ -234,7 +234,7 @@ def test_deleted_layers_come_back(viewer, dock, press, ready):
     press("Localize")
     ways = [
         (lambda: dock.data.movie.choose(dock.data.movie.text), "a.tif"),
-        (lambda: press("Show"), "a.tif"),
+        (lambda: press("Show movie"), "a.tif"),
         (lambda: press("Preview"), "a.tif"),
         (lambda: dock.display.mode.activated.emit(0), points_layer.POINTS),
         (lambda: dock.display.mode.setCurrentText(display.MOVIE), "a.tif"),

@@ -62,7 +62,7 @@ class DataStep(Step):
         self.fold(self.unchecked.text(), self.unchecked, self.unchecked.isChecked)
         self.unchecked.toggled.connect(self.count_folded)
         buttons = controls.row(
-            ("Show", "Show the movie, also if its layer has been hidden or deleted", self._show_again),
+            ("Show movie", "Show it again, also if its layer has been hidden or deleted", self._show_again),
             ("Remember", "Keep these settings under the name in the Camera field", self.remember),
             ("Load camera…", "Fill these fields from a TOML file", self._load_camera),
             (
@@ -83,7 +83,8 @@ class DataStep(Step):
         self._suggest()
 
     def _refresh(self) -> None:
-        self.mark(DONE if self.movie.text and self.pixels else "")
+        has_pixel_size = "pixel_size_nm" in self.figures.typed | self._stated or self._models
+        self.mark(DONE if self.pixels and has_pixel_size else "")
         self.cautions.say([*self.figures.cautions(), *self.optics.cautions()])
 
     def offer_devices(self, *more: str) -> None:
@@ -126,7 +127,7 @@ class DataStep(Step):
         field.setFocus()
         self._controls.spotlit.emit(field)
         raise InputError(
-            "z depends on the objective's immersion and the sample's medium: with oil and water, a third of it. "
+            "In 3D, z depends on the objective's immersion and the sample's medium. "
             f"Choose them in step 1, or choose '{NOT_KNOWN}' to have z in the stage's nm."
         )
 
@@ -154,7 +155,7 @@ class DataStep(Step):
         self.place_movie()
 
     def _suggest(self) -> None:
-        figures = {}
+        figures = {"pixel_size_nm": "needed"} if self._file else {}
         optics = {"immersion_index": "needed in 3D", "sample_index": "water"}
         if self._models:
             figures = _from_model(self._models.model_dump(exclude={"optics"}))

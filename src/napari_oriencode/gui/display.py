@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from matplotlib import colormaps
 from numpy.typing import NDArray
+from qtpy.QtCore import Signal  # type: ignore[attr-defined]
 from qtpy.QtWidgets import QCheckBox, QComboBox
 
 from napari_oriencode import table as t
@@ -31,6 +32,8 @@ POINTS, IMAGE, DENSITY, MOVIE = "Points", "Image", "Image, uncoloured", "Rings o
 
 
 class Display(Step):
+    brought_back = Signal()
+
     def __init__(self, controls: Controls, data: DataStep, result: Result) -> None:
         super().__init__("Display")
         self._viewer, self._result, self.picture = controls.viewer, result, Picture(controls)
@@ -119,6 +122,7 @@ class Display(Step):
         movie_layer.show_only(self._viewer, refit=False)
         self._put_points(refit=True)
         self.draw()
+        self.brought_back.emit()
 
     def _arrange(self) -> None:
         mode = self.mode.currentText()

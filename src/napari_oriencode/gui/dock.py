@@ -114,6 +114,7 @@ class Dock(QWidget):
         controls.refreshed.connect(self._refresh)
         controls.spotlit.connect(self._scroll_to)
         result.changed.connect(self._turn_to_view)
+        self.display.brought_back.connect(self.section.show_line)
         self.tabs.tabBarClicked.connect(self._show_table)
         self.jobs.busy_changed.connect(self._remember)
         self.jobs.complained.connect(self._unfold_for)

@@ -58,6 +58,7 @@ def caption(viewer: Any, layer: Any, text: str) -> None:
         texts = [layer.metadata[_CAPTION] for layer in viewer.layers if layer.visible and layer.metadata.get(_CAPTION)]
         overlay = viewer.canvas.overlays.text
         overlay.text = texts[-1] if texts else ""
+        overlay.position = "top_left"
         overlay.visible = bool(texts)
 
     if _CAPTION not in layer.metadata:

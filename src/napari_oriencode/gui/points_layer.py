@@ -61,6 +61,9 @@ def _layer_data(name: str, rows: pd.DataFrame, column: str) -> _LayerData:
         "units": ("nm",) * len(axes),
         "axis_labels": tuple(axis[0] for axis in axes),
         "size": 25,
+        # On a whole cell a point is smaller than a screen pixel, and smoothing would fade it away.
+        "antialiasing": 0,
+        "canvas_size_limits": (2, 10_000),
         "border_width": 0,
         "border_color": "transparent",
         "metadata": {_TABLE: rows, _DRAWN: drawn},

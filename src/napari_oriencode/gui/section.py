@@ -7,6 +7,7 @@ from napari_oriencode import table as t
 from napari_oriencode.analysis.rendering import Grid, histogram, painted, section
 from napari_oriencode.gui import layers
 from napari_oriencode.gui.controls import Controls
+from napari_oriencode.gui.picture import IMAGE
 from napari_oriencode.gui.plots import Plot
 from napari_oriencode.gui.result import Result
 from napari_oriencode.gui.step import Step, once_settled, row
@@ -40,12 +41,30 @@ class Section(Step):
         self._soon = once_settled(self, self._cut)
         for signal in self.strip.valueChanged, self.way.currentIndexChanged, result.filtered:
             signal.connect(self._ask)
+        self._raising = once_settled(self, self._raise_line)
+        for event in self._viewer.layers.events.moved, self._viewer.layers.events.inserted:
+            event.connect(self._layers_shuffled)
         result.begun.connect(self._forget)
         result.changed.connect(self._list_ways)
         self._viewer.layers.events.removed.connect(self._ask)
 
     def _ask(self, _event: object = None) -> None:
         self._soon.start()
+
+    def show_line(self) -> None:
+        if (layer := layers.find(self._viewer, LINE)) is not None and layer.data:
+            layer.visible = True
+
+    def _layers_shuffled(self, _event: object) -> None:
+        self._raising.start()
+
+    def _raise_line(self) -> None:
+        """A picture that is drawn again comes to the top, and would cover the line."""
+        stack = self._viewer.layers
+        line = layers.find(self._viewer, LINE)
+        picture = layers.find(self._viewer, IMAGE)
+        if line is not None and picture is not None and stack.index(line) < stack.index(picture):
+            stack.move(stack.index(line), len(stack))
 
     def _forget(self) -> None:
         """A line drawn across one table means nothing on the next."""

@@ -15,7 +15,11 @@ def open_window(prepare: Callable[["Dock"], object] = lambda _: None) -> None:
         import_module("torch")
     import napari
 
+    from napari_oriencode.gui.dock import Dock
+
     viewer = napari.Viewer()
-    _, dock = viewer.window.add_plugin_dock_widget("napari-oriencode", "3D localization")
+    dock = Dock(viewer)
+    # Under the name that the Plugins menu gives it, or the menu would open a second one.
+    viewer.window.add_dock_widget(dock, name="3D localization (ORIENCODE)")
     prepare(dock)
     napari.run()

@@ -267,7 +267,8 @@ class Dock(QWidget):
     def _remember(self, busy: bool) -> None:
         """Only the user's own settings, and not the part of one file, which would silently crop the next."""
         if busy:
-            for form in self.data.figures, self.data.optics, self.data.part, self.psf.settings, self.psf.camera:
+            data = self.data
+            for form in data.figures, data.optics, data.part, self.psf.settings, self.psf.camera, self.network.settings:
                 form.mark_used()
         if busy and not (self._sample and self.data.movie.text == str(self._sample.movie)):
             with suppress(InputError, ValidationError, OSError):

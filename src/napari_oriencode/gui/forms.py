@@ -137,6 +137,11 @@ class SettingsForm(Generic[_S]):
             if self._origins[name] in origins:
                 self.put(name, None, self._origins[name])
 
+    def forget_answer(self, name: str) -> None:
+        """Empty a field that answers a question about one file, unless it was filled in for the next."""
+        if name in self.typed and self._origins[name] is not Origin.FOR_NEXT_FILE:
+            self.put(name, None, Origin.FILE)
+
     def mark_used(self) -> None:
         """What was entered belongs to the present file from now on."""
         for name, origin in self._origins.items():

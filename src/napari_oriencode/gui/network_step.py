@@ -58,6 +58,11 @@ class NetworkStep(Step):
         self.add(buttons, self.live, self.outcome.label, self.outcome.warnings)
         self.settings.on_change(controls.refresh)
         controls.jobs.sighted.connect(self._watch)
+        psf.file_met.connect(self._meet_beads)
+
+    def _meet_beads(self, name: str) -> None:
+        self.settings.forget_answer("orientation")
+        self.settings.meet_file(name, {})
 
     def train(self, start: Model | None = None) -> None:
         from napari_oriencode.pipeline import training

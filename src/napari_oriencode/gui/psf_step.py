@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
+from qtpy.QtCore import Signal  # type: ignore[attr-defined]
 
 from napari_oriencode.calibration.settings import CalibrationSettings
 from napari_oriencode.camera_settings import CameraSettings
@@ -39,6 +40,8 @@ def is_3d(psf: PSF | None) -> bool:
 
 
 class PsfStep(Step):
+    file_met = Signal(str)
+
     def __init__(self, controls: Controls, data: DataStep) -> None:
         super().__init__("2  PSF", "Bead size, and the beads' own camera")
         self._controls, self._data = controls, data
@@ -89,12 +92,15 @@ class PsfStep(Step):
         step = {"z_step_nm": facts["z_step_nm"]} if facts.get("z_step_nm") else {}
         pixels = {"pixel_size_nm": size} if (size := pixel_size_in(facts)) else {}
         self.settings.withdraw(Origin.SAMPLE)
+        self.settings.forget_answer("lean")
         self.settings.meet_file(name, step)
-        self.settings.suggest({key: f"{abs(value):g}, from the file" for key, value in step.items()})
+        hint = "{0:g} or -{0:g}: give its sign" if facts.get("z_step_from_stage") else "{1:g}, from the file"
+        self.settings.suggest({key: hint.format(abs(value), value) for key, value in step.items()})
         self.camera.meet_file(name, pixels)
         if not self._data.movie.text:
             # With no movie yet, the pixel size in step 1 is the beads'.
             self._data.figures.meet_file(name, pixels)
+        self.file_met.emit(name)
 
     def calibrate(self) -> None:
         from napari_oriencode.pipeline import calibrating

@@ -236,6 +236,7 @@ class DataStep(Step):
     def _show_again(self) -> None:
         self.restore_movie()
         self.movie_shown.emit()
+        movie_layer.set_aside(self._viewer, [Path(self.movie.text)])
         movie_layer.show_only(self._viewer)
 
     def place_movie(self) -> None:

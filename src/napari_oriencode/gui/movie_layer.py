@@ -67,7 +67,7 @@ def show_movie(viewer: Any, movie: Movie, pixel_size_nm: float) -> None:
     """Show the movie in place of the one before, reading only the frame in view."""
     settings = _image_settings(movie.path.name, movie[movie.shape[0] // 2 : movie.shape[0] // 2 + 1])
     settings |= _placement(pixel_size_nm, movie.origin, movie.frame_step) | {"metadata": {_ORIGIN: movie.origin}}
-    set_aside(viewer, movie.files)
+    set_aside(viewer, [movie.path, *movie.files])
     if shown := _shown(viewer):
         own = {name: settings[name] for name in ("name", "scale", "translate", "metadata", "contrast_limits")}
         layer = renewed(viewer, shown[0], _LazyFrames(movie), own)
@@ -83,7 +83,7 @@ def set_aside(viewer: Any, files: list[Path]) -> None:
 
     Such a layer has no units, which takes them from every other, and its frames would run along our z slider.
     """
-    ours = {file.resolve() for file in files} | {files[0].resolve().parent}
+    ours = {file.resolve() for file in files}
     for layer in users_stacks(viewer):
         if layer.source.path and Path(layer.source.path).resolve() in ours:
             viewer.layers.remove(layer)

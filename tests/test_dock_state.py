@@ -15,6 +15,7 @@ from qtpy.QtGui import QWheelEvent
 from qtpy.QtWidgets import QApplication, QComboBox, QFileDialog, QInputDialog, QMessageBox, QSpinBox
 
 from napari_oriencode import api
+from napari_oriencode.errors import InputError
 from napari_oriencode.gui import display, layers, points_layer, section, table_step
 from napari_oriencode.gui.dock import Dock
 from napari_oriencode.io.camera_file import config_folder
@@ -325,6 +326,32 @@ def test_warnings_stay_with_their_result_as_plain_text(dock, press, ready, monke
     assert "Merged badly." not in dock.result.warnings
     press("Open table…", tmp_path / "a.csv")
     assert "Warning: Merged badly." in dock.table.outcome.warnings.text()
+
+
+def test_a_question_unfolds_its_field_and_the_answer_is_not_carried_to_other_beads(dock, press, movie):
+    dock.psf.beads.choose(movie("beads.tif", 0.08))
+    dock.jobs.complain(InputError("The beads move sideways. Give the lean: stage or optics."))
+    lean = dock.psf.settings.fields["lean"]
+    assert lean.native.isVisible()
+    assert not dock.network.unfold.isChecked()
+    lean.native.parent().setCurrentIndex(1)
+    assert dock.psf.settings.read().lean == "stage"
+    dock.psf.beads.choose(movie("other-beads.tif", 0.08))
+    assert dock.psf.settings.read().lean is None
+
+    dock.data.movie.choose(movie("binned.tif", 0.16))
+    press("Calibrate")
+    assert "one PSF cannot serve both" in dock.jobs.status.text()
+
+
+def test_every_other_frame_keeps_its_number(viewer, dock, press, ready, frames):
+    dock.data.part.fill(api.Selection(frames="2-:2"))
+    dock.data.show_movie()
+    viewer.dims.set_point(0, 9)
+    np.testing.assert_array_equal(viewer.layers["a.tif"]._slice.image.raw, frames[9])
+    press("Preview")
+    assert dock.jobs.status.text().endswith("in frame 10.")
+    assert layers.find(viewer, table_step.PREVIEWED).visible
 
 
 def test_a_table_that_does_not_tell_its_unit_is_asked_for_it(dock, press, monkeypatch, tmp_path):

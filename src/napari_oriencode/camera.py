@@ -36,6 +36,12 @@ class Camera(CameraSettings):
     def adu_per_photon(self) -> float:
         return self.quantum_efficiency * self.em_gain / self.electrons_per_adu
 
+    @property
+    def noise_floor_photons(self) -> float:
+        """The light whose shot noise would equal the read noise and the spurious charge."""
+        read_e = (self.read_noise_e / self.em_gain) ** 2 / self.excess_noise(self.em_gain)
+        return (read_e + self.spurious_charge_e) / self.quantum_efficiency
+
     def to_photons(self, counts: NDArray[Any], on: device) -> Tensor:
         """Unbiased estimate of the photons at the sensor; read noise can make it negative."""
         from napari_oriencode.device import upload

@@ -1,18 +1,22 @@
 """Where tensors live, in what precision the network computes there, and on how much at once."""
 
-import shutil
+import os
 from collections.abc import Callable
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
+from torch.nn import functional as F
 
 from napari_oriencode.errors import InputError
-from napari_oriencode.progress import Job, Progress, T
+from napari_oriencode.nvidia import nvidia_cards
+from napari_oriencode.progress import Job, Progress, T, warn
 
 _FEWEST_PIXELS, _CPU_PIXELS, _MOST_PIXELS = 2**14, 2**18, 2**23
 _BYTES_PER_PIXEL = 1000
+# Before macOS 15.1, an Apple GPU refuses a convolution whose output is longer than this along any axis.
+_LONGEST_ON_OLD_MACOS = 2**16
 
 
 def device_names() -> list[str]:
@@ -22,41 +26,101 @@ def device_names() -> list[str]:
     return [*names, *["mps"] * torch.backends.mps.is_available(), "cpu"]
 
 
-def choose_device(name: str = "auto") -> torch.device:
-    name, names = name.lower(), device_names()
+def _candidates(name: str) -> list[torch.device]:
+    """The devices that a `name` may stand for, fastest first."""
+    names = device_names()
     if name != "auto" and name not in names:
-        raise InputError(
-            f"PyTorch {torch.__version__} has no device {name!r} here. Choose auto or {' or '.join(names)}."
-        )
-    return torch.device(names[0] if name == "auto" else name)
+        cards = nvidia_cards() if name.startswith("cuda") and "cuda" not in names else []
+        remedy = cards[0].remedy if cards else f"Choose auto or {' or '.join(names)}."
+        raise InputError(f"PyTorch {torch.__version__} has no device {name!r} here. {remedy}")
+    return [torch.device(each) for each in names if each != "cuda" and name in ("auto", each, each.partition(":")[0])]
+
+
+def _fault_of(device: torch.device) -> str | None:
+    """Why PyTorch cannot compute on a GPU that it lists: it may lack code for that card, or the card may be taken."""
+    if device.type == "cpu":
+        return None
+    try:
+        ones = torch.ones(1, 1, 3, 3, device=device)
+        F.conv2d(ones, ones).item()
+    except Exception as error:  # Of several kinds, by where in the driver it arises.
+        return str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+    return None
+
+
+def _describe_fault(device: torch.device, fault: str) -> str:
+    said = f"PyTorch {torch.__version__} cannot use the GPU {device} ({fault})."
+    if device.type != "cuda":
+        return said
+    name = torch.cuda.get_device_name(device) if torch.cuda.is_initialized() else ""
+    cards = nvidia_cards()
+    # The driver and CUDA need not number the cards alike.
+    same = [card for card in cards if card.name == name] or cards
+    return f"{said} {same[0].remedy}" if same else said
+
+
+def _probe(name: str, every_gpu: bool) -> tuple[list[torch.device], list[str]]:
+    """The fastest usable device, or all of its kind; and what is wrong with those that were passed over."""
+    usable: list[torch.device] = []
+    faults = []
+    for device in _candidates(name.lower()):
+        if usable and not (every_gpu and device.type == usable[0].type):
+            break
+        if fault := _fault_of(device):
+            faults.append(_describe_fault(device, fault))
+        else:
+            usable.append(device)
+    if not usable:
+        raise InputError(f"Choose another device, such as cpu: {faults[0]}")
+    return usable, faults
+
+
+def choose_device(name: str = "auto") -> torch.device:
+    return _probe(name, every_gpu=False)[0][0]
 
 
 def choose_devices(name: str = "auto") -> list[torch.device]:
-    """Every GPU, unless one is named."""
-    device = choose_device(name)
-    if device.type == "cuda" and device.index is None:
-        return [torch.device("cuda", index) for index in range(torch.cuda.device_count())]
-    return [device]
+    """Every usable GPU, unless one is named."""
+    return _probe(name, every_gpu=True)[0]
 
 
-def use_device(name: str = "auto") -> Job[torch.device]:
-    """The device for a job, which is named to the user, with a warning for each GPU that has to stay idle."""
-    device = choose_device(name)
-    yield Progress("Reading", 0, describe_device(device))
-    return device
+def use_device(name: str = "auto", every_gpu: bool = False) -> Job[torch.device]:
+    """The device for a job, which is named to the user, with a warning for each GPU that has to stay idle.
+
+    A job that shares its work among `every_gpu` names them all, and gets the first.
+    """
+    devices, faults = _probe(name, every_gpu)
+    yield Progress("Reading", 0, describe_device(*devices))
+    yield from warn(faults)
+    if name.lower() == "auto" and not torch.cuda.device_count():
+        yield from warn(_unseen_cards())
+    return devices[0]
 
 
-def describe_device(device: torch.device) -> str:
-    if device.type == "cuda":
-        return f"Running on {torch.cuda.get_device_name(device)}."
-    if device.type == "mps":
-        return "Running on the Apple GPU."
-    if torch.version.cuda is None and shutil.which("nvidia-smi"):
-        return (
-            "Running on the CPU: this PyTorch cannot use your NVIDIA GPU. To mend that, run "
-            "'pip uninstall torch' and then the CUDA command from pytorch.org/get-started."
-        )
-    return "Running on the CPU."
+def _unseen_cards() -> list[str]:
+    # A cluster hides the cards that it has not given to this job.
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1", "NoDevFiles")
+    if hidden or not (cards := nvidia_cards()):
+        return []
+    cause = "does not find it" if torch.version.cuda else "is built for the CPU alone"
+    return [f"This machine's {cards[0].name} stays idle, since PyTorch {torch.__version__} {cause}. {cards[0].remedy}"]
+
+
+def describe_device(*devices: torch.device) -> str:
+    if devices[0].type == "cuda":
+        return f"Running on {' and '.join(torch.cuda.get_device_name(device) for device in devices)}."
+    return "Running on the Apple GPU." if devices[0].type == "mps" else "Running on the CPU."
+
+
+def _has_length_limit(device: torch.device) -> bool:
+    return device.type == "mps" and not torch.backends.mps.is_macos_or_newer(15, 1)
+
+
+def convolve_long(layer: Callable[[Tensor], Tensor], features: Tensor) -> Tensor:
+    """`layer(features)`, for a convolution that mixes nothing along the last axis, however long that is."""
+    if features.shape[-1] <= _LONGEST_ON_OLD_MACOS or not _has_length_limit(features.device):
+        return layer(features)
+    return torch.cat([layer(part) for part in features.split(_LONGEST_ON_OLD_MACOS, -1)], -1)
 
 
 def compute_dtype(device: torch.device) -> torch.dtype:

@@ -24,6 +24,7 @@ from napari_oriencode.cli.options import (
     SettingsFile,
     Start,
     Table,
+    TableUnit,
     Training,
     Unchecked,
     app,
@@ -236,6 +237,7 @@ def wif(
     *,
     output: Output,
     psf: Psf = None,
+    unit: TableUnit = None,
     camera: Camera = _CAMERA,
     part: Part = EVERYTHING,
     settings: SettingsFile = None,
@@ -247,4 +249,4 @@ def wif(
 
     stored = stored_in(settings, output)
     known, part = camera.settings(stored.camera, output), overridden(stored.part, part)
-    watch(wif(movie, table, psf, known, selection=part, output=output, check=not unchecked, device=device))
+    watch(wif(movie, table, psf, known, selection=part, unit=unit, output=output, check=not unchecked, device=device))

@@ -20,8 +20,8 @@ _FEWEST_PAIRS_FOR_SKEW = 4
 _MOST_DOUBT = 0.15
 # A sample of noise of so many σ is a cosmic ray.
 _RAY = 6
-# Where the light changes by more σ than this within a pair, the pixels' uneven sensitivity passes for noise. Such pixels
-# are used only if the others do not fix the line.
+# Where the light changes by more σ than this within a pair, the pixels' uneven sensitivity passes for noise. Such
+# pixels are used only if the others do not fix the line.
 _MOST_CHANGE = 6
 # In σ of a group's variance. A real camera's line is straight only to a few per cent.
 _OFF_THE_LINE = 3.5

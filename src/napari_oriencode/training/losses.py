@@ -81,10 +81,10 @@ def _match(xyz: Tensor, frame: Tensor, pixel: Tensor, lessons: Lesson, units_nm:
     """Each candidate's nearest target among those in the pixels around it, and whether that is near enough."""
     (height, width), targets = lessons.inside.shape[1:], _Targets.of(lessons)
     row, column = targets.pixels((height, width))
-    at, number = (targets.frame * height + row) * width + column, torch.arange(len(row), device=row.device)
-    owners = at.new_full((lessons.light.numel(),), -1).scatter_reduce(
-        0, at, number.where(targets.worth > 0, -1), "amax"
-    )
+    at = (targets.frame * height + row) * width + column
+    # Floats are exact for so few rows, and Apple GPUs cannot scatter a maximum of integers before macOS 15.
+    number = torch.arange(len(row), dtype=torch.float32, device=row.device).where(targets.worth > 0, -1)
+    owners = number.new_full((lessons.light.numel(),), -1).scatter_reduce(0, at, number, "amax").long()
     near = cut_out(owners.view(-1, height, width), frame, pixel, _MATCH_RADIUS_PX, outside=-1).flatten(1)
     x, y, z = ((xyz[:, None] - targets.mean[near, :3]) * units_nm[:, None]).square().unbind(2)
     distance, which = (x + y + z / 4).where(near >= 0, torch.inf).min(1)

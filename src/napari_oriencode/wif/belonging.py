@@ -33,13 +33,6 @@ class _Period(NamedTuple):
     every_row: Spots
 
 
-def check_frames(movie: Frames, spots: Spots) -> None:
-    if spots.frame[0] < 0 or spots.frame[-1] >= movie.shape[0]:
-        last = int(spots.frame[-1]) + 1
-        hint = " Its frames may be off by one." if last == movie.shape[0] + 1 else ""
-        raise InputError(f"it has frames {int(spots.frame[0]) + 1} to {last}, and the movie {movie.shape[0]}.{hint}")
-
-
 def check_belonging(movie: Frames, spots: Spots, psf: PSF, camera: Camera) -> Job[Convention]:
     """Refuse a table that does not fit the frames, with the cause. `spots` are in order of frame."""
     periods = []

@@ -136,6 +136,9 @@ class Scorer:
         gram = torch.baddbmm(-sums[:, :, None] * (sums / total)[:, None], weighted, ring.mT)
         moments = ((excess - (weight * excess).sum(1, keepdim=True) / total)[:, None] @ weighted.mT)[:, 0]
         penalty = (self._excess * (weight * shape * shape).sum(1)).sqrt()
+        # With the read noise's variance added to both, a count is again as good as Poisson.
+        seen = seen + self._camera.noise_floor_photons
+        model = model + self._camera.noise_floor_photons
         ratio = (_log_likelihood(seen, model, inside) - _log_likelihood(seen, model - own, inside)) / self._excess
         return gram, moments, penalty, ratio
 

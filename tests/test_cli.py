@@ -113,3 +113,23 @@ def test_a_failing_process_prints_only_its_message(tmp_path):
 def test_the_command_line_starts_without_the_heavy_libraries():
     check = "import sys, napari_oriencode.cli; print({'torch', 'napari', 'pandas'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", check], text=True).strip() == "set()"
+
+
+def test_calibrate_takes_the_beads_own_figures_over_the_movies(tmp_path, monkeypatch, lab):
+    cameras = []
+
+    def calibrate(beads, camera, **_):
+        cameras.append(camera)
+        yield from ()
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("napari_oriencode.pipeline.calibrating.calibrate", calibrate)
+    (tmp_path / "beads.toml").write_text("em_gain = 10")
+    flags = "--bead-camera beads.toml --immersion oil --sample-medium 1.35 --na 1.49 -o a.psf"
+    main(["calibrate", str(lab.beads), "--camera", str(lab.camera), *flags.split()])
+    objective = api.Optics(immersion_index=1.518, sample_index=1.35, na=1.49)
+    assert dict(cameras[0]) == dict(optics.EMCCD) | {"em_gain": 10, "optics": objective}
+    with pytest.raises(SystemExit, match="is an input"):
+        main(["calibrate", str(lab.beads), "--bead-camera", "beads.toml", "-o", "beads.toml"])
+    with pytest.raises(SystemExit, match="--immersion cannot be 'butter': it should be oil, glycerol"):
+        main(["calibrate", str(lab.beads), "--immersion", "butter", "-o", "a.psf"])

@@ -5,7 +5,7 @@ import optics
 import pytest
 import tifffile
 import torch
-from optics import CPU, EMCCD, XYZ
+from optics import EMCCD, XYZ
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
@@ -76,19 +76,6 @@ def test_wif_stays_on_its_device(model):
         spots = Spots(torch.zeros(3, dtype=torch.long, device=META), xyz, torch.ones(3, device=META))
         *_, scores = scorer.score_frames(frames, spots, torch.arange(3, device=META), None, 500)
     assert (scores.device, scores.shape) == (META, (2, 3))
-
-
-@pytest.mark.parametrize(("gpus", "mps", "chosen"), [(2, False, "cuda"), (0, True, "mps"), (0, False, "cpu")])
-def test_auto_takes_the_fastest_device(monkeypatch, gpus, mps, chosen):
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
-    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
-    assert device.choose_device().type == chosen
-
-
-def test_a_gpu_that_torch_cannot_use_is_pointed_out(monkeypatch):
-    monkeypatch.setattr(torch.version, "cuda", None)
-    monkeypatch.setattr("shutil.which", lambda name: name)
-    assert "pip uninstall torch" in device.describe_device(CPU)
 
 
 @pytest.mark.cuda

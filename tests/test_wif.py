@@ -136,6 +136,23 @@ def test_light_that_is_not_there_has_no_flux_and_no_likelihood(scorer, psf):
     assert noise_peak.log_likelihood_ratio.quantile(0.95) < 6 < real.log_likelihood_ratio.min()
 
 
+def test_the_likelihood_ratio_allows_for_read_noise(psf):
+    """Dim spots under 8 e- of read noise, where the ratio is half the squared signal over the variance."""
+    camera = Camera(pixel_size_nm=100, baseline_adu=500, electrons_per_adu=0.5, read_noise_e=8)
+    trials = Trials()
+    trials.background[:] = 5
+    photons = np.full(TRIALS, 250.0)
+    light = 250 * np.stack([spot(*at, SHAPE) for at in trials.xyz])
+    scorer = Scorer(psf, camera, (-600, 600), CPU)
+    real = trials.score(scorer, optics.expose(5 + light, camera), trials.xyz, photons)
+    window = light[:, 3:18, 3:18]
+    expected = ((window - window.mean((1, 2), keepdims=True)) ** 2 / (8**2 + 5 + window / 2)).sum((1, 2)) / 2
+    assert real.log_likelihood_ratio.mean() == pytest.approx(expected.mean(), rel=0.12)
+    # Without the spot, no ratio of likelihoods exceeds k in more than one case in k.
+    absent = trials.score(scorer, optics.expose(5 + 0 * light, camera), trials.xyz, photons / 4)
+    assert (absent.log_likelihood_ratio > np.log(20)).float().mean() < 1 / 20
+
+
 def literal_wif(image, x, y, z):
     """The paper's Eq. (14) as it stands, with the Poisson likelihood and explicit cones, by a general solver."""
     radii, angle = 0.6 * np.hypot(optics.widths(z), 100 / 12**0.5), np.arange(8) * np.pi / 4
@@ -234,6 +251,31 @@ def test_a_table_that_does_not_belong_is_refused_with_the_cause(tmp_path, lab, t
     with pytest.raises(api.InputError, match=cause):
         api.wif(lab.movie, spoil(theirs), lab.psf, lab.camera, output=tmp_path / "a.csv")
     assert not list(tmp_path.iterdir())
+
+
+def test_every_second_frame_is_scored_as_a_movie_of_its_own(tmp_path, lab, theirs):
+    own = tifffile.imread(lab.movie)
+    tifffile.imwrite(tmp_path / "a.tif", np.stack([own[::-1], own], 1).reshape(-1, *own.shape[1:]))
+    table, second = theirs.assign(frame=2 * theirs.frame), api.Selection(frames="2-:2")
+    scored = api.wif(tmp_path / "a.tif", table, lab.psf, lab.camera, selection=second)
+    np.testing.assert_allclose(scored["wif"], api.wif(lab.movie, theirs, lab.psf, lab.camera)["wif"], atol=1e-4)
+    with pytest.raises(api.InputError, match="rows lie between the frames chosen, 2 to 240 in steps of 2"):
+        api.wif(tmp_path / "a.tif", theirs.query("frame > 1"), lab.psf, lab.camera, selection=second)
+
+
+def test_a_table_is_read_in_the_unit_given(tmp_path, lab, theirs):
+    (theirs[XYZ] / 1000).set_axis(list("xyz"), axis=1).assign(frame=theirs.frame).to_csv(
+        tmp_path / "a.csv", index=False
+    )
+    assert api.wif(lab.movie, tmp_path / "a.csv", lab.psf, lab.camera, unit="um")["wif"].median() > 0.8
+
+
+def test_our_own_z_factor_is_undone_by_the_tables_record(lab, theirs):
+    oil = api.Optics(immersion_index="oil")
+    corrected = theirs.assign(**{Z: theirs[Z] * oil.z_factor})
+    corrected.attrs["camera"] = {"optics": oil.model_dump()}
+    plain, scored = (api.wif(lab.movie, table, lab.psf, lab.camera, check=False) for table in (theirs, corrected))
+    np.testing.assert_allclose(scored["wif"], plain["wif"], atol=0.01)
 
 
 def test_crowding_is_not_taken_for_a_convention(tmp_path, lab):

@@ -9,18 +9,21 @@ import logging
 import warnings
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, ParamSpec, Protocol, TypeVar, overload
+from typing import Any, ParamSpec, Protocol, TypeVar, cast, overload
+
+import pandas as pd
 
 from napari_oriencode.camera_settings import CameraSettings
 from napari_oriencode.errors import InputError, ResultWarning
 from napari_oriencode.io.camera_file import load_camera
 from napari_oriencode.io.movies.selection import Selection
 from napari_oriencode.io.store import load_psf, save_psf
-from napari_oriencode.io.tables.files import read_table
+from napari_oriencode.io.tables.units import Unit
 from napari_oriencode.localization.model import load_model, save_model
 from napari_oriencode.optics import Optics
 from napari_oriencode.pipeline import analysing, calibrating, localizing, reporting, running, scoring, tables, training
 from napari_oriencode.pipeline.describe import info
+from napari_oriencode.pipeline.files import File
 from napari_oriencode.progress import Job, Progress, finish, once
 
 __all__ = [
@@ -83,7 +86,7 @@ def _blocking(job: Callable[_P, Job[_T_co]]) -> _Blocking[_P, _T_co]:
         return finish(once(job(*args, **kwargs)), report)
 
     vars(call)["__signature__"] = _with_progress(inspect.signature(job))
-    return call
+    return cast("_Blocking[_P, _T_co]", call)
 
 
 def _with_progress(signature: inspect.Signature) -> inspect.Signature:
@@ -91,6 +94,12 @@ def _with_progress(signature: inspect.Signature) -> inspect.Signature:
     added = inspect.Parameter("progress", inspect.Parameter.KEYWORD_ONLY, default=None)
     parameters = sorted([*signature.parameters.values(), added], key=lambda each: each.kind)
     return inspect.Signature(parameters)
+
+
+@_blocking
+def read_table(path: File, pixel_size_nm: float | None = None, unit: Unit | None = None) -> Job[pd.DataFrame]:
+    """Any program's table, in our columns. `pixel_size_nm` and `unit` serve where the file does not give them."""
+    return tables.rows_of(path, pixel_size_nm, unit)
 
 
 calibrate = _blocking(calibrating.calibrate)

@@ -15,7 +15,15 @@ _NAS = 0.3, 1.7
 _INDICES = 1.0, 1.8
 # No silicone, glycerol or water objective has so high an NA.
 _OIL_ONLY_NA = 1.38
-_Index = Annotated[float | None, BeforeValidator(lambda medium: _MEDIA.get(str(medium).lower(), medium))]
+
+
+def _index_of(medium: object) -> object:
+    if isinstance(medium, str) and medium.isalpha() and medium.lower() not in _MEDIA:
+        raise ValueError(f"it should be {', '.join(_MEDIA)} or a refractive index")
+    return _MEDIA.get(str(medium).lower(), medium)
+
+
+_Index = Annotated[float | None, BeforeValidator(_index_of)]
 
 
 class Optics(Settings):
@@ -81,7 +89,7 @@ def completed_optics(name: str, given: Optics, facts: Mapping[str, float]) -> tu
     """What is `given`, with the rest from the `facts` of the file called `name`; and a note of what was read."""
     optics = _optics_in(facts).overridden_by(given)
     if optics.sample_index and not optics.immersion_index:
-        raise InputError(f"The sample's medium is given, but {name} does not name the objective's immersion. Give it.")
+        raise InputError(f"The sample's medium is given, but {name} does not name its objective. Give the immersion.")
     read = optics.model_dump(exclude_none=True, exclude=set(given.model_dump(exclude_none=True)))
     if not read:
         return optics, []

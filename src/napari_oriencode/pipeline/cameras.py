@@ -69,9 +69,16 @@ def find_camera_for_model(model: Model, movie: Movie, known: CameraSettings, che
     if camera != expected:
         overrides = any(value != getattr(camera, key) for key, value in given.items())
         yield from (warn if overrides else tell)([_describe_change(name, expected, camera)])
-    if earlier.gain_was_measured and not known.electrons_per_adu:
-        yield from warn(em_gain_warnings(name, CameraSettings(em_gain=known.em_gain or em_gain), camera, noise))
+    remeasured = camera.electrons_per_adu != expected.electrons_per_adu
+    if remeasured or (earlier.gain_was_measured and not known.electrons_per_adu and _may_have_erred(camera, noise)):
+        told = CameraSettings(em_gain=known.em_gain or em_gain)
+        yield from warn(em_gain_warnings(name, told, camera, noise))
     return camera
+
+
+def _may_have_erred(camera: Camera, noise: Noise | None) -> bool:
+    """A model has EM gain only on evidence, but may lack it for want of any."""
+    return camera.em_gain == 1 or bool(noise and noise.em_register is False)
 
 
 def _check_em_gain(name: str, em_gain: float | None, camera: Camera) -> None:

@@ -80,31 +80,25 @@ def _describe_em_gain(name: str, em_gain: float, nominal: bool) -> str:
     return f"The noise of {name} shows an EM gain of {em_gain:.3g}."
 
 
-def em_gain_warnings(name: str, settings: CameraSettings, camera: Camera, noise: Noise | None) -> list[str]:
-    """Where photon counts may be off by the EM register's factor of two. `settings` are all that was not measured."""
+def em_gain_warnings(name: str, told: CameraSettings, camera: Camera, noise: Noise | None) -> list[str]:
+    """Where photon counts may be off by the EM register's factor of two. `told` is what the user and the file say."""
     shown = noise.em_register if noise else None
-    if settings.em_gain is None and camera.em_gain == 1:
-        if _em_gain_in_noise(settings.electrons_per_adu, noise) == 1:
-            return []
-        if noise is None and settings.electrons_per_adu:
-            return [
-                f"Nothing tells whether {name} was taken with EM gain, so none is assumed. If it was on, give it: "
-                "photon counts are too high by that gain, or if it is part of electrons_per_adu, the noise is twice "
-                "the variance that is allowed for."
-            ]
-        if not shown:
-            return [
-                f"Neither the metadata nor the noise of {name} tells whether EM gain was on, so none is assumed. "
-                "If it was on, photon counts are too low by a factor of two. Give the EM gain, or 'off'."
-            ]
-    elif settings.electrons_per_adu:
+    is_on = camera.em_gain > 1
+    if told.electrons_per_adu and (told.em_gain or _em_gain_in_noise(told.electrons_per_adu, noise)):
         return []
-    if shown is None or shown == (camera.em_gain > 1):
+    if shown == is_on or (shown is None and told.em_gain):
         return []
-    looks, counts = ("with", "low") if shown else ("without", "high")
+    if told.electrons_per_adu:
+        harm = "too high by that gain; or if electrons_per_adu includes it, their variance is off"
+    else:
+        harm = "too high" if is_on else "too low"
+    if shown is None:
+        cause = f"Neither the metadata nor the noise of {name} tells whether EM gain was on"
+    else:
+        cause = f"The noise of {name} is that of a camera {'with' if shown else 'without'} EM gain"
     return [
-        f"The noise of {name} is that of a camera {looks} EM gain, but the gain is taken to be {camera.em_gain:g}. "
-        f"If that is wrong, photon counts are too {counts} by a factor of two. Check the EM gain."
+        f"{cause}. It is taken to be {'on' if is_on else 'off'}; if that is wrong, photon counts are {harm} by a "
+        "factor of two. Give the EM gain, or 'off'."
     ]
 
 

@@ -33,11 +33,10 @@ class Earlier(NamedTuple):
             camera = camera.model_copy(update={"em_gain": em_gain or _em_gain_shown(camera, now)})
         change = self._gain_change(camera, now)
         if "electrons_per_adu" not in fixed and change != 1:
-            figures = {"electrons_per_adu": camera.electrons_per_adu / change}
-            if self.camera.em_gain > 1 and camera.em_gain == 1 and "read_noise_e" not in fixed:
-                # The conventional amplifier has a tenth of the EM one's read noise, or less.
-                figures["read_noise_e"] = 0.0
-            camera = camera.model_copy(update=figures)
+            camera = camera.model_copy(update={"electrons_per_adu": camera.electrons_per_adu / change})
+        if "read_noise_e" not in fixed and self.camera.em_gain > 1 and camera.em_gain == 1:
+            # A conventional amplifier has a small fraction of an EM one's read noise.
+            camera = camera.model_copy(update={"read_noise_e": 0.0})
         if "baseline_adu" not in fixed and self._has_other_baseline(camera, now):
             camera = camera.model_copy(update={"baseline_adu": _baseline_adu(camera, now)})
         return camera

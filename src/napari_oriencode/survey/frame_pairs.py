@@ -157,6 +157,9 @@ def _ceiling(counts: Images) -> float:
     """Where saturation begins, if the highest counts pile up. Otherwise they thin out, and there is none."""
     sample = counts.ravel()[::3]
     typical, high = np.quantile(sample, [0.5, 0.9995])
-    width = max((high - typical) / 20, 1e-6)
-    below, at = (np.count_nonzero(abs(sample - middle) <= width) for middle in (high - 2 * width, high))
-    return float(high - width) if at > below + 3 * (at + below) ** 0.5 and below else np.inf
+    # The pile is wide if each pixel has a ceiling of its own.
+    for width in np.ceil((high - typical) / np.array([20, 7])):
+        below, at = (np.count_nonzero((sample > top - width) & (sample <= top)) for top in (high - width, high))
+        if below and at > below + 3 * (at + below) ** 0.5:
+            return float(high - width)
+    return np.inf

@@ -20,8 +20,7 @@ _FEWEST_PAIRS_FOR_SKEW = 4
 _MOST_DOUBT = 0.15
 # A sample of noise of so many σ is a cosmic ray.
 _RAY = 6
-# Where the light changes by more σ than this within a pair, the pixels' uneven sensitivity passes for noise. Such
-# pixels are used only if the others do not fix the line.
+# Where the light changes by more σ than this, the pixels' uneven sensitivity passes for noise.
 _MOST_CHANGE = 6
 # In σ of a group's variance. A real camera's line is straight only to a few per cent.
 _OFF_THE_LINE = 3.5
@@ -68,10 +67,7 @@ def measure_noise(movie: Frames) -> Noise | None:
     if noise is None:
         return None
     pairs = _without(pairs, pairs.variance > _RAY**2 * noise.variance(pairs.level))
-    steady = pairs.change_around**2 < _MOST_CHANGE**2 * noise.variance(pairs.around)
-    noise = _line(pairs._replace(clean=pairs.clean & steady), np.mean, _MOST_DOUBT) or _line(
-        pairs, np.mean, _MOST_DOUBT
-    )
+    noise = _line_where_steady(pairs, noise)
     if noise is None or len(pairs.mean) < _FEWEST_PAIRS_FOR_SKEW:
         return noise
     excess, error = excess_skew(pairs, noise.variance_per_adu, noise.variance)
@@ -90,6 +86,12 @@ def _spikes(pairs: Pairs) -> Mask:
     sigma = typical_sigma(pairs.variance[pairs.clean][::7])
     height = np.maximum(pairs.level - np.median(pairs.level[pairs.clean][::7]), 0)
     return pairs.variance > (_RAY * sigma + height / 2) ** 2
+
+
+def _line_where_steady(pairs: Pairs, rough: Noise) -> Noise | None:
+    """Pixels whose light changes much within a pair are used only if the others do not fix the line."""
+    steady = pairs.change_around**2 < _MOST_CHANGE**2 * rough.variance(pairs.around)
+    return _line(pairs._replace(clean=pairs.clean & steady), np.mean, _MOST_DOUBT) or _line(pairs, np.mean, _MOST_DOUBT)
 
 
 def _line(pairs: Pairs, variance_of: Callable[[Images], float], most_doubt: float) -> Noise | None:

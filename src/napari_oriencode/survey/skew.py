@@ -12,14 +12,20 @@ from collections.abc import Callable
 import numpy as np
 from scipy import ndimage
 
-from napari_oriencode.survey.frame_pairs import Images, Pairs
+from napari_oriencode.survey.frame_pairs import Images, Pairs, spread
 
-_DIM_SHARE = 0.5
-# Real EMCCDs show an excess of 0.25 to 0.6, and real sCMOS cameras under 0.1.
-_DIVIDE = 0.14
+_DIM_SHARE = 0.7
+# A sum over 3 x 3 pixels, with unit noise gain. Where it changes by so many σ, a spot has blinked.
+_SPOT = np.pad(np.full((3, 3), 1 / 3, np.float32), 1)
+_BLINK = 3.5
+# With fewer quiet pixels than this, those are full of blinks too faint to be seen.
+_LEAST_QUIET_SHARE = 0.12
+# Real registers show less excess than the ideal one, and real sCMOS cameras may show a little.
+_LEAST_WITH = 0.25
+_MOST_WITHOUT = 0.05
 _MOST_EXCESS = 1.2
 # In standard errors.
-_SURE = 2.5
+_SURE = 3
 # In σ. A high count has a bounded say, and a wild one none.
 _BOUND = 2.5
 _WILD = 5
@@ -50,9 +56,11 @@ def excess_skew(pairs: Pairs, variance_per_adu: float, variance_at: Callable[[Im
     # Less the mean of the other pairs, which is the sensor's pattern and whatever stands still.
     own = pairs.mean - (pairs.mean.sum(0) - pairs.mean) / (len(pairs.mean) - 1)
     chance = _filtered(own, coarse) / np.sqrt(variance / 2)
+    # Where a spot comes or goes, its own detail would be taken for noise.
+    blinking = spread(_filtered(pairs.change, _SPOT) ** 2 > _BLINK**2 * variance)
     dim = pairs.around <= np.quantile(pairs.around[pairs.clean], _DIM_SHARE)
-    weight = (pairs.clean & dim & (abs(chance) < _WILD)) / np.sqrt(variance)
-    if not weight.any():
+    weight = (pairs.clean & dim & ~blinking & (abs(chance) < _WILD)) / np.sqrt(variance)
+    if np.count_nonzero(weight) < _LEAST_QUIET_SHARE * np.count_nonzero(pairs.clean):
         return 0.0, np.inf
     chance = chance.clip(-_BOUND, _BOUND)
     chance -= np.average(chance, weights=weight)
@@ -64,8 +72,9 @@ def excess_skew(pairs: Pairs, variance_per_adu: float, variance_at: Callable[[Im
 
 def shows_em_register(excess: float, error: float, electrons: float) -> bool | None:
     """None if it could be either. `electrons` is how many would give a plain camera the typical variance."""
-    if _DIVIDE + _SURE * error < excess < _MOST_EXCESS:
+    nearer_with = excess > (_LEAST_WITH + _MOST_WITHOUT) / 2
+    if nearer_with and _MOST_WITHOUT + _SURE * error < excess < _MOST_EXCESS:
         return True
-    if excess < _DIVIDE - _SURE * error and electrons >= _FEWEST_ELECTRONS:
+    if not nearer_with and excess < _LEAST_WITH - _SURE * error and electrons >= _FEWEST_ELECTRONS:
         return False
     return None

@@ -9,8 +9,8 @@ from napari_oriencode.errors import InputError
 from napari_oriencode.io.movies.movie import Movie
 from napari_oriencode.io.movies.selection import EVERYTHING, Selection
 from napari_oriencode.io.tables.files import files_written
-from napari_oriencode.pipeline.calibrating import calibrate, like_the_movies
-from napari_oriencode.pipeline.cameras import find_camera
+from napari_oriencode.pipeline.calibrating import calibrate, check_same_pixels, like_the_movies
+from napari_oriencode.pipeline.cameras import find_camera, tell_z_scale
 from napari_oriencode.pipeline.files import AnyCamera, File, camera_settings, check_outputs, paths
 from napari_oriencode.pipeline.localizing import localize_to_file
 from napari_oriencode.pipeline.training import train
@@ -49,8 +49,12 @@ def run(
 
     known = known.model_copy(update={"pixel_size_nm": used.pixel_size_nm})
     if beads:
+        if check:
+            check_same_pixels([movie, *paths(beads)])
         theirs, part = like_the_movies(beads, known, camera_settings(bead_camera), selection)
         psf = (yield from calibrate(beads, theirs, selection=part, report=report, device=device, **for_beads)).psf
+        # Before the long wait, while it is still cheap to start again.
+        yield from tell_z_scale(psf, used.optics)
     common: dict[str, Any] = {"selection": selection, "device": device}
     model = yield from train(movie, psf, known, output=model_output, check=check, **common, **settings)
     # The model has just been made for this very movie.

@@ -5,7 +5,6 @@ xvfb-run -a -s "-screen 0 1600x1000x24" python benchmarks/workbench.py FOLDER
 FOLDER is one that `accuracy.py --folder` has filled, with `cell`, `haze-1.5` and `sparse` among its scenes.
 """
 
-import dataclasses
 import multiprocessing
 import os
 import resource
@@ -26,7 +25,6 @@ from napari_oriencode.gui import display, layers, picture
 
 sys.path.insert(0, str(BENCH))
 import make
-import scenes
 
 FOLDER, XYZ = Path(sys.argv[1]), ["x [nm]", "y [nm]", "z [nm]"]
 os.environ["ORIENCODE_CONFIG"] = tempfile.mkdtemp()
@@ -43,17 +41,14 @@ def drift():
 
 
 def nena():
-    for name, structure in ("sparse", scenes.tubules), ("haze-1.5", scenes.volume):
-
-        def again(rng, count, field, structure=structure):
-            return structure(rng, count // 6, field)[rng.integers(count // 6, size=count)]
-
-        scene = dataclasses.replace(scenes.SCENES[name], structure=again, frames=1500)
-        make.write(FOLDER / "again", make.ASTIGMATIC, {name: scene}, seed=7)
-        table = api.localize(FOLDER / "again" / f"{name}.tif", FOLDER / f"{name}.model", wif=False, check=False)
-        truth = pd.read_csv(FOLDER / "again" / f"{name}.truth.csv").rename(columns=dict(zip("xyz", XYZ, strict=True)))
+    paint = FOLDER / "paint"
+    make.write_lab(paint, "paint", make.LABS["paint"], seed=7)
+    oriencode("run", paint / "paint.tif", "--camera", paint / "camera.toml", "-o", FOLDER / "paint.csv")
+    for name, folder in ("sparse", FOLDER), ("haze-1.5", FOLDER), ("cell", FOLDER), ("paint", paint):
+        table = api.read_table(FOLDER / f"{name}.csv")
+        truth = pd.read_csv(folder / f"{name}.truth.csv").rename(columns=dict(zip("xyz", XYZ, strict=True)))
         true_nm = api.compare(table, truth[truth["scored"]]).rmse_lateral_nm / 2**0.5
-        print(f"{name}, six blinks each: true RMS error {true_nm:.1f} nm an axis. {api.quality(table)}")
+        print(f"{name}: true RMS error {true_nm:.1f} nm an axis. {api.quality(table)}")
 
 
 def write_tiled(name, rows):
@@ -89,6 +84,7 @@ def window():
 
     dock.data.movie.choose(FOLDER / "cell.tif")
     dock.data.fill(api.load_camera(FOLDER / "camera.toml"))
+    dock.data.optics.fields["immersion_index"].value = "water"
     dock.psf.beads.choose(FOLDER / "beads.tif")
     dock.psf.settings.fields["z_step_nm"].value, dock.network.settings.fields["steps"].value = "10", "100"
     dock.data.part.fill(api.Selection(frames="1-1500"))

@@ -198,6 +198,13 @@ def test_fiducials_that_cannot_be_trusted_are_refused(paths, per_frame, cause):
         corrected(with_spots(paths, per_frame), fiducials=True)
 
 
+def test_a_chain_of_long_blinks_is_no_fiducial():
+    blinks = blinks_at(filaments(2500), still)
+    table = pd.concat([blinks.assign(frame=blinks["frame"] + later) for later in range(30)], ignore_index=True)
+    with pytest.raises(api.InputError, match="no fiducial"):
+        corrected(table, fiducials=True)
+
+
 @pytest.mark.parametrize("path", [still, jumping([100, 0, 300])])
 def test_good_fiducials_are_all_used_and_follow_a_short_jump(path):
     table = with_spots([path] * 3, path=path)

@@ -14,9 +14,13 @@ from napari_oriencode.progress import Job
 _ALIKE_NM = np.array([4.0, 4.0, 12.0])
 # Where no tracks are that alike, as when the sample expands a little, up to this many times as much is allowed.
 _MOST_LENIENCE = 4.0
+# Less is allowed with a spot that stands still, since that may be on the camera.
+_MOST_LENIENCE_IF_STILL = 2.0
 # How far a track may be from the structure's drift: this many times the above, or this share of that drift.
 _STRUCTURE_LENIENCE = 3.0
 _STRUCTURE_SHARE = 0.25
+# Besides the best set of spots, any other within this share of that distance is trusted.
+_CLEAR_FIT = 0.6
 # The mean of a segment errs as that of about this many independent frames does, with a margin of 3 σ.
 _NOISE_PER_SCATTER = 3 / 9**0.5
 _LEAST_SCATTER_NM = 1.0
@@ -71,7 +75,7 @@ def choose(tracks: Tracks, structure: Callable[[], Job[Array]]) -> Job[Indices]:
     spots = len(tracks.positions_nm)
     still = tracks.unlike(np.zeros_like(tracks.positions_nm[0])) <= 1
     groups = _groups(tracks, still)
-    moving = sorted((group for group in groups if not still[group].all()), key=len, reverse=True)
+    moving = sorted((group for group in groups if not still[group].any()), key=len, reverse=True)
     if moving and len(moving[0]) > max([1, *map(len, moving[1:])]):
         return moving[0]
 
@@ -87,7 +91,7 @@ def choose(tracks: Tracks, structure: Callable[[], Job[Array]]) -> Job[Indices]:
                 "No lasting spot moves as the sample's structure does: each is loose, or fixed to the camera. "
                 "Use the sample's structure."
             )
-        return best
+        return np.sort(np.concatenate([each for each in groups if each is best or misfit[each].mean() < _CLEAR_FIT]))
     if len(groups) > 1:
         raise InputError(
             f"The {spots} lasting spots do not move alike, and the sample shows too little structure to tell which are "
@@ -101,7 +105,7 @@ def _groups(tracks: Tracks, still: np.ndarray) -> list[Indices]:
     unlike = np.array([tracks.unlike(*each) for each in zip(tracks.positions_nm, tracks.scatter_nm, strict=True)])
     np.fill_diagonal(unlike, np.inf)
     lenience = np.clip(2 * np.quantile(unlike.min(1), 0.5, method="lower"), 1, _MOST_LENIENCE)
-    alike = unlike <= np.where(still[:, None] | still, 1, lenience)
+    alike = unlike <= np.where(still[:, None] | still, min(lenience, _MOST_LENIENCE_IF_STILL), lenience)
     left = np.argsort(tracks.scatter_nm[:, :2].sum(1), kind="stable").tolist()
     groups = []
     while left:

@@ -20,6 +20,7 @@ from napari_oriencode.errors import InputError
 from napari_oriencode.progress import Job, Progress
 
 STAGE = "Measuring drift"
+_LEAST_BURSTS = 1500
 _BURSTS_PER_SEGMENT = 350
 _MOST_SEGMENTS = 300
 # Where the halves disagree, segments this many times as long are tried.
@@ -35,7 +36,7 @@ _MOST_LEAN = 0.1
 _GOOD_ERROR_NM = np.array([10.0, 10.0, 25.0])
 _SMALL_SHARE = 0.2
 # A drift under this many times its own error is taken for none.
-_LEAST_DRIFT_ERRORS = 1.5
+_LEAST_DRIFT_ERRORS = 2.0
 # A sample that is thicker than this at any one time may be cut off by the z range.
 _THICK_NM = 600.0
 # What the frames before and after any moment must have in common, as a share of what each have among themselves.
@@ -61,11 +62,11 @@ def drift_from_structure(rows: pd.DataFrame) -> Job[Drift]:
     frames = frames_of(rows)
     axes = t.axes(rows)
     bursts = yield from _bursts(rows)
-    count = min(len(bursts.time) // _BURSTS_PER_SEGMENT, _MOST_SEGMENTS)
-    if count < LEAST_SEGMENTS or alignment.segments(bursts.time, count).max() + 1 < LEAST_SEGMENTS:
+    count = int(np.clip(len(bursts.time) // _BURSTS_PER_SEGMENT, LEAST_SEGMENTS, _MOST_SEGMENTS))
+    if len(bursts.time) < _LEAST_BURSTS or alignment.segments(bursts.time, count).max() + 1 < LEAST_SEGMENTS:
         raise InputError(
             f"The table has {len(bursts.time):,} bursts in {len(frames):,} frames, too few to measure drift on: it "
-            f"takes {LEAST_SEGMENTS * _BURSTS_PER_SEGMENT:,}, in {LEAST_SEGMENTS} frames or more. {_TOO_LITTLE}"
+            f"takes {_LEAST_BURSTS:,}, in {LEAST_SEGMENTS} frames or more. {_TOO_LITTLE}"
         )
     evidence = yield from _best_evidence(bursts, frames.astype(float), count)
     if not evidence.fixed.any():
@@ -91,7 +92,8 @@ def drift_from_structure(rows: pd.DataFrame) -> Job[Drift]:
 
 
 def _bursts(rows: pd.DataFrame) -> Job[Bursts]:
-    burst = bursts_of(len(rows), *(yield from links(rows)))
+    # A burst that is left in pieces would be in both halves.
+    burst = bursts_of(len(rows), *(yield from links(rows, gap_frames=1)))
     weights = sigmas_nm(rows, t.UNCERTAINTY_XY) ** -2
     # Rounding keeps the bursts of one frame at exactly one time.
     time = means(burst, rows[t.FRAME].to_numpy(), weights).round(3)
@@ -138,7 +140,8 @@ def _evidence(bursts: Bursts, frames: Array, count: int, free: NDArray[np.bool_]
     one, other = (path.at(bursts.time) for path in paths)
     apart = abs(one - other - np.median(one - other, axis=0))
     # A quantile forgives the few frames by which a jump may differ. All bursts together err by half the difference.
-    error_nm = np.quantile(apart, 0.98, axis=0) / 2.33 / 2
+    most_nm = np.quantile(apart, 0.98, axis=0)
+    error_nm = np.maximum(most_nm / 2.33, np.sqrt(np.square(np.minimum(apart, most_nm)).mean(0))) / 2
     good_nm = _GOOD_ERROR_NM[: len(free)]
     allowed_nm = np.clip(_SMALL_SHARE * np.minimum(one.std(0), other.std(0)), good_nm, 3 * good_nm)
     return _Evidence(paths[0], count, sharp, sharp & (error_nm < allowed_nm), error_nm)

@@ -29,6 +29,10 @@ from napari_oriencode.progress import Job, Progress
 _GAP_FRAMES, _LEAST_PIECE_FRAMES, _LEAST_PRESENT = 2, 20, 0.5
 # Pieces of one fiducial's track join across this distance.
 _JOIN_NM = 250.0
+# A track whose pieces often begin this far from where the last one ended is a chain of molecules' long blinks.
+_HOP_NM = 50.0
+_MOST_HOPS = 2
+_MOST_HOP_SHARE = 0.25
 _LEAST_SIGMA_NM = {t.UNCERTAINTY_XY: 15.0, t.UNCERTAINTY_Z: 40.0}
 _MOST_SEGMENTS = 1000
 # The trace bridges at most this share of the frames with no fiducial in them.
@@ -58,6 +62,7 @@ def _find(rows: pd.DataFrame) -> Job[tuple[Indices, Indices]]:
         rows[[t.FRAME, t.X, t.Y]].iloc[long].assign(piece=piece[long]).sort_values(t.FRAME).groupby("piece", sort=False)
     )
     ends, track_of = np.zeros((0, 2)), np.full(piece.max() + 1, -1)
+    joins_nm = np.zeros(len(track_of))
     for number, first, last in zip(
         spots.size().index, *(end[[t.X, t.Y]].to_numpy() for end in (spots.first(), spots.last())), strict=True
     ):
@@ -66,10 +71,13 @@ def _find(rows: pd.DataFrame) -> Job[tuple[Indices, Indices]]:
         if not len(ends) or apart.min() > _JOIN_NM:
             ends, apart = np.vstack([ends, last]), np.append(apart, 0)
         track_of[number] = apart.argmin()
+        joins_nm[number] = apart.min()
         ends[track_of[number]] = last
     track = track_of[piece]
     present = rows[t.FRAME].iloc[long].groupby(track[long]).nunique()
-    chosen = present.index[present >= _LEAST_PRESENT * rows[t.FRAME].nunique()]
+    hops = pd.Series(joins_nm > _HOP_NM)[track_of >= 0].groupby(track_of[track_of >= 0])
+    steady = hops.sum() <= np.maximum(_MOST_HOPS, _MOST_HOP_SHARE * hops.size())
+    chosen = present.index[steady & (present >= _LEAST_PRESENT * rows[t.FRAME].nunique())]
     return pd.Index(chosen).get_indexer(pd.Index(track)), track
 
 

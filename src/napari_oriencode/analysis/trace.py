@@ -114,7 +114,8 @@ def in_each_channel(rows: pd.DataFrame, measure: Callable[[pd.DataFrame], Job[Dr
         warnings += [f"Channel {channel}: {warning}" for warning in drift.warnings]
         if drift.fiducial is not None:
             fiducial[own] = drift.fiducial
-    source = ", and ".join(f"{drift.source} in channel {channel}" for channel, drift in measured.items())
+    sources = dict.fromkeys(drift.source for drift in measured.values())
+    source = f"{' or '.join(sources)} in each channel apart"
     return Drift(_joined(traces), source, fiducial if fiducial.any() else None, tuple(sorted(unfixed)), tuple(warnings))
 
 

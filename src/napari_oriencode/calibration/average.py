@@ -83,12 +83,13 @@ def _smoothing_fit(design: Tensor, data: Tensor) -> Tensor:
     total = data.square().sum(1).cpu().double().sum()
     rough = torch.diff(torch.eye(len(gram), dtype=gram.dtype), n=3, dim=0)
     penalty = rough.T @ rough * gram.diagonal().mean()
+    # The residual of every strength follows from this, with no need to fit each pixel.
+    products = moments @ moments.T
 
-    def solve(strength: float) -> tuple[float, Tensor]:
-        inverse = torch.linalg.inv(gram + strength * penalty)
-        planes = inverse @ moments
-        residual = total - (planes * (2 * moments - gram @ planes)).sum()
-        return float(residual / (len(design) - (inverse @ gram).trace()) ** 2), planes
+    def cross_validation(inverse: Tensor) -> float:
+        residual = total - ((2 * inverse - inverse @ gram @ inverse) * products).sum()
+        return float(residual / (len(design) - (inverse @ gram).trace()) ** 2)
 
-    _, best = min((solve(10 ** (power / 2)) for power in range(-4, 7)), key=lambda fit: fit[0])
-    return best.to(data.device, data.dtype)
+    inverses = (torch.linalg.inv(gram + 10 ** (power / 2) * penalty) for power in range(-4, 7))
+    planes: Tensor = min(inverses, key=cross_validation) @ moments
+    return planes.to(data.device, data.dtype)

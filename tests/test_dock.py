@@ -13,6 +13,7 @@ from napari_oriencode import api
 from napari_oriencode.gui import points_layer
 from napari_oriencode.gui.dialogs import ReportDialog
 from napari_oriencode.gui.dock import Dock
+from napari_oriencode.job_settings import JobSettings
 from napari_oriencode.pipeline import localizing
 from napari_oriencode.progress import Progress
 from napari_oriencode.sample.making import write_sample
@@ -183,11 +184,18 @@ def test_what_is_missing_or_wrong_is_said(dock, press, lab):
     assert dock.jobs.status.text() == "Localize a movie first."
 
 
-def test_opening_the_sample_fills_in_the_dock(viewer, dock, press):
+def test_opening_the_sample_fills_in_the_dock_until_another_movie_is_chosen(viewer, dock, press, lab):
+    dock.data.movie.choose(lab.movie)
     viewer.open_sample("napari-oriencode", "demo")
-    assert [layer.name for layer in viewer.layers] == ["demo-beads.tif", "demo-movie.tif"]
+    assert [(layer.name, layer.visible) for layer in viewer.layers] == [
+        ("movie.tif", False),
+        ("demo-beads.tif", False),
+        ("demo-movie.tif", True),
+    ]
     press("Calibrate")
     assert "5 of 6 beads" in dock.psf.outcome.label.text()
+    dock.data.movie.choose(lab.movie)
+    assert (dock.settings(), dock.psf.beads.text, dock.psf.outcome.value) == (JobSettings(), "", None)
 
 
 def test_the_demo_presses_every_button(qtbot, viewer, dock, tmp_path):

@@ -186,7 +186,11 @@ class DataStep(Step):
         if not sample.CAMERA.optics.immersion_index:
             self.optics.put("immersion_index", NOT_KNOWN, Origin.SAMPLE)
         self.part.fill(Selection())
-        self._shown = (str(files.movie), {}) if already_shown else None
+        self._shown = None
+        if already_shown:
+            self._shown = str(files.movie), {}
+            self.movie_shown.emit()
+            movie_layer.take_newest(self._viewer)
         self.pixels = movie_layer.pixels_shown(self._viewer)
         self._controls.attempt(self.show_movie)
 

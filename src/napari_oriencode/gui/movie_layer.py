@@ -89,6 +89,13 @@ def set_aside(viewer: Any, files: list[Path]) -> None:
             viewer.layers.remove(layer)
 
 
+def take_newest(viewer: Any) -> None:
+    """The sample comes with a movie layer of its own, and any earlier one is then just a stack."""
+    for layer in _shown(viewer)[:-1]:
+        layer.metadata = {}
+    show_only(viewer)
+
+
 def is_shown(viewer: Any) -> bool:
     return bool(_shown(viewer))
 

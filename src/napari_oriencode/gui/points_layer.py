@@ -63,7 +63,7 @@ def _layer_data(name: str, rows: pd.DataFrame, column: str) -> _LayerData:
         "size": 25,
         # On a whole cell a point is smaller than a screen pixel, and smoothing would fade it away.
         "antialiasing": 0,
-        "canvas_size_limits": (2, 10_000),
+        "canvas_size_limits": (4, 10_000),
         "border_width": 0,
         "border_color": "transparent",
         "metadata": {_TABLE: rows, _DRAWN: drawn},

@@ -14,6 +14,9 @@ from napari_oriencode.progress import Job
 
 LEAST_SEGMENTS = 6
 _LEAST_FOR_A_SPLINE = 5
+# On fewer segments cross-validation often flattens a real bend, so the spline gets this slight stiffness.
+_LEAST_TO_CROSS_VALIDATE = 10
+_SLIGHT_STIFFNESS = 0.02
 _MOST_FRAMES = 10_000_000
 # A channel may take another's drift if that was traced over this share of its frames.
 _LEAST_SHARED_FRAMES = 0.95
@@ -65,9 +68,10 @@ def smoothed(times: Array, shifts: Array, weights: Array, at: Array) -> Array:
         return interpolated(times, shifts, at)
     spacing = np.median(np.diff(times))
     inside = at.clip(times[0], times[-1])
+    stiffness = _SLIGHT_STIFFNESS if len(times) < _LEAST_TO_CROSS_VALIDATE else None
     columns = []
     for values in shifts.T:
-        spline = make_smoothing_spline(times / spacing, values, weights / weights.mean())
+        spline = make_smoothing_spline(times / spacing, values, weights / weights.mean(), stiffness)
         beyond = spline.derivative()(inside / spacing) * ((at - inside) / spacing).clip(-1, 1)
         columns.append(spline(inside / spacing) + beyond)
     return np.column_stack(columns)

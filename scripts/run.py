@@ -17,7 +17,9 @@ ROOT = Path(__file__).resolve().parent.parent
 ENVIRONMENT = ROOT / ".venv"
 PYTHON = ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 TESTED_TORCH = "torch==2.13.0"
-INTERFACE_TESTS = [f"tests/test_{name}.py" for name in ("cli", "dock", "docs", "faults", "scale", "workbench")]
+INTERFACE_TESTS = [
+    f"tests/test_{name}.py" for name in ("cli", "dock", "dock_state", "docs", "faults", "scale", "workbench")
+]
 QT_LIBRARIES = [
     "fonts-dejavu-core",
     "libdbus-1-3",

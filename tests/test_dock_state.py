@@ -354,12 +354,18 @@ def test_every_other_frame_keeps_its_number(viewer, dock, press, ready, frames):
     assert layers.find(viewer, table_step.PREVIEWED).visible
 
 
-def test_a_table_that_does_not_tell_its_unit_is_asked_for_it(dock, press, monkeypatch, tmp_path):
+def test_a_table_that_does_not_tell_its_unit_is_asked_for_it(viewer, dock, press, monkeypatch, tmp_path):
     (tmp_path / "a.csv").write_text("frame,x,y\n1,12.5,3.5\n2,14.5,8.5\n")
     dock.data.figures.fields["pixel_size_nm"].value = "100"
     monkeypatch.setattr(QInputDialog, "getItem", lambda *_, **__: ("µm", True))
     press("Open table…", tmp_path / "a.csv")
     assert dock.result.rows["x [nm]"].tolist() == [12_500, 14_500]
+
+    monkeypatch.setattr(QInputDialog, "getItem", lambda *_, **__: ("camera pixels", True))
+    monkeypatch.setattr(QInputDialog, "getDouble", lambda *_: (160.0, True))
+    press("Open table…", tmp_path / "a.csv")
+    (layer,) = viewer.open(tmp_path / "a.csv", plugin="napari-oriencode")
+    assert dock.result.rows["x [nm]"].tolist() == layer.data[:, 1].tolist() == [2000, 2320]
 
 
 @pytest.mark.parametrize(("platform", "first"), [("win32", "torch"), ("linux", "napari")])

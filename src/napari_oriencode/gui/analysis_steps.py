@@ -156,4 +156,4 @@ class Measures(Step):
 
         pixel_size_nm = self._result.get().attrs.get("camera", {}).get("pixel_size_nm")
         if path := ask_which(self, self._result.source, "table of the truth", TABLES):
-            read_then(self._controls, path, pixel_size_nm, compare_with)
+            read_then(self._controls.jobs, path, pixel_size_nm, compare_with)

@@ -6,7 +6,6 @@ from qtpy.QtGui import QPixmap
 from qtpy.QtWidgets import (
     QDialog,
     QFileDialog,
-    QInputDialog,
     QLabel,
     QMessageBox,
     QPushButton,
@@ -16,10 +15,8 @@ from qtpy.QtWidgets import (
 )
 
 from napari_oriencode.io.atomic import replacing
-from napari_oriencode.io.tables.units import Unit
 
 TABLES = ".csv *.hdf5 *.h5 *.txt"
-_UNITS: dict[str, Unit] = {"nm": "nm", "µm": "um", "camera pixels": "px"}
 
 
 def ask_which(parent: QWidget, near: str, what: str, suffix: str) -> Path | None:
@@ -36,12 +33,6 @@ def ask_where(parent: QWidget, near: str, what: str, suffix: str) -> Path | None
     kinds = f"{what} (*.{suffix.rpartition('.')[2]})"
     path = QFileDialog.getSaveFileName(parent, f"Save the {what}", str(suggested), kinds)[0]
     return Path(path) if path else None
-
-
-def ask_unit(parent: QWidget | None) -> Unit | None:
-    question = "The table's header does not tell the unit of its x and y. Which is it?"
-    answer, accepted = QInputDialog.getItem(parent, "The table's unit", question, list(_UNITS), editable=False)
-    return _UNITS[answer] if accepted else None
 
 
 class ReportDialog(QDialog):

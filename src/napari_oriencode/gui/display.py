@@ -81,6 +81,9 @@ class Display(Step):
         self._frames = frames if self._order is None else frames[self._order]
         self.picture.clear()
         self.colouring.list_columns(rows)
+        self.turned.setEnabled(t.Z in rows)
+        if t.Z not in rows:
+            self.turned.setChecked(False)
         self._put_points(refit=rows is self._result.found)
         if self.mode.currentText() == MOVIE and not self._is_of_movie:
             self.mode.setCurrentText(POINTS)

@@ -14,10 +14,9 @@ from napari_oriencode import table
 from napari_oriencode.analysis.rendering import Colouring, Mask
 from napari_oriencode.errors import InputError
 from napari_oriencode.gui.columns import caption_of, columns_of
-from napari_oriencode.gui.dialogs import ask_unit
 from napari_oriencode.gui.layers import caption, changing, fit, steadied
+from napari_oriencode.gui.reading import read_now
 from napari_oriencode.io.tables.files import read_table
-from napari_oriencode.io.tables.units import UnknownUnitError
 from napari_oriencode.pipeline.tables import export
 from napari_oriencode.progress import finish
 
@@ -153,22 +152,12 @@ def table_reader(path: str | list[str]) -> Callable[[str | list[str]], list[_Lay
     return _read_layers
 
 
-def _read_asking(file: str) -> pd.DataFrame:
-    try:
-        return read_table(file)
-    except UnknownUnitError:
-        unit = ask_unit(None) if napari.current_viewer() else None
-        if unit is None:
-            raise
-    if unit == "px":
-        raise InputError(f"{file} is in pixels. Open it in the 3D localization panel, which takes their size.")
-    return read_table(file, unit=unit)
-
-
 def _read_layers(path: str | list[str]) -> list[_LayerData]:
     layers = []
     for file in [path] if isinstance(path, str) else path:
-        if (rows := _read_asking(file)).empty:
+        # With no window there is nobody to ask.
+        rows = read_now(Path(file)) if napari.current_viewer() else read_table(file)
+        if rows.empty:
             raise InputError(f"{file} holds no localizations.")
         for warning in rows.attrs.get("warnings", []):
             # napari would take a file's name in it for markup.

@@ -193,7 +193,7 @@ class TableStep(Step):
 
         if path := ask_which(self, self._controls.near, "table", TABLES):
             self._controls.near = self._controls.near or str(path)
-            read_then(self._controls, path, self._data.pixel_size_nm, lambda rows: show(rows, path))
+            read_then(self._controls.jobs, path, self._data.pixel_size_nm, lambda rows: show(rows, path))
 
     def adopt(self, rows: pd.DataFrame, path: Path, movie: str = "") -> None:
         """Work on the `rows` of the file at `path`, which are known to be of `movie` if that is given."""
@@ -214,4 +214,4 @@ class TableStep(Step):
 
         if path := ask_which(self, movie, "table", TABLES):
             pixel_size_nm = data.pixel_size_nm or (psf.pixel_size_nm if psf else None)
-            read_then(self._controls, path, pixel_size_nm, lambda rows: score(rows, path))
+            read_then(self._controls.jobs, path, pixel_size_nm, lambda rows: score(rows, path))

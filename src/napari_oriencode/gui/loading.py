@@ -21,7 +21,7 @@ def load_and_measure(device: str) -> "Pace":
             raise
         raise InputError(
             "PyTorch cannot load, because an old C++ runtime was loaded first, as Qt did before version 6.11.2. "
-            "Start napari with the command 'oriencode', or run 'pip install --upgrade PyQt6 PyQt6-Qt6'. "
+            "Start napari with the command 'oriencode', or run 'pip install -U PyQt6 PyQt6-Qt6'. "
             "If it still fails, install Microsoft's latest Visual C++ Redistributable."
         ) from error
     for name in "api", "pipeline.previewing":

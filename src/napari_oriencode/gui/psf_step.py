@@ -108,7 +108,7 @@ class PsfStep(Step):
         if self.outcome.loaded:
             raise InputError("This PSF was loaded from a file. To calibrate another, choose a bead z-stack.")
         beads, settings, data = self.beads.read_several(), self.settings.read(), self._data
-        if data.movie.text:
+        if data.pixels:
             calibrating.check_same_pixels([data.movie.text, *beads])
         camera, part = calibrating.like_the_movies(beads, data.camera(), self.camera.read(), data.part.read())
         camera = camera.model_copy(update={"pixel_size_nm": camera.pixel_size_nm or data.pixel_size_nm})

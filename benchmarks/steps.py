@@ -53,6 +53,7 @@ class Clicks:
 
         self.viewer, self.dock = open_dock()
         self.dock.data.fill(api.load_camera(CAMERA))
+        self.dock.data.optics.fields["immersion_index"].value = "water"
         QFileDialog.getOpenFileName = QFileDialog.getSaveFileName = lambda *_: (self.answer, "")
 
     def press(self, button, answer="", **typed):

@@ -20,13 +20,13 @@ from napari_oriencode.device import choose_device, upload
 from napari_oriencode.network.architecture import Architecture
 from napari_oriencode.psf.aberrations import Aberrations
 from napari_oriencode.psf.pupil import RADIUS, pupil_images, zernike
+from napari_oriencode.psf.round import round_psf
 from napari_oriencode.psf.shape import focal_peak, normalised
 from napari_oriencode.psf.spline import through_planes
 from napari_oriencode.simulation.depth import Depth
 from napari_oriencode.simulation.emitters import log_uniform
 from napari_oriencode.simulation.ranges import Ranges
 from napari_oriencode.simulation.simulator import Simulator
-from napari_oriencode.survey.width import round_psf
 from napari_oriencode.training import lessons, starter
 from napari_oriencode.training.learner import Learner, Weights
 from napari_oriencode.training.lessons import Lesson

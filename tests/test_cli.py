@@ -81,7 +81,7 @@ RUN = "run {} --beads {} --z-step {} --camera camera.toml -o {}"
         ("localize movie.tif --model scope.psf -o a.csv", "holds a PSF"),
         ("localize movie.tif --model scope.model -o scope.model", "is an input"),
         ("localize movie.tif lost.tif --model scope.model -o tables", "no file or folder at lost.tif"),
-        ("localize movie.tif movie.tif --model scope.model -o tables", "both be written"),
+        ("localize movie.tif movie.tiff --model scope.model -o tables", "both be written"),
         (RUN.format("movie.tif", "beads.tif", 25, "camera.toml"), "is an input"),
         (RUN.format("movie.tif", "beads.tif", 25, "a.csv --em-gain 1000"), "contradicts the camera's settings"),
         (RUN.format("movie.tif", "beads.tif", 25, "a.csv --frames 7"), "--frames cannot be '7'"),
@@ -95,6 +95,7 @@ RUN = "run {} --beads {} --z-step {} --camera camera.toml -o {}"
 )
 def test_bad_input_gives_one_line_and_changes_nothing(folder, line, complaint):
     (folder / "empty.tif").touch()
+    shutil.copy("movie.tif", "movie.tiff")
     tifffile.imwrite("noise.tif", optics.expose(np.full((40, 32, 32), 20.0)))
     before = {path: path.stat().st_mtime_ns for path in folder.rglob("*")}
     with pytest.raises(SystemExit) as caught:

@@ -34,6 +34,7 @@ def files(tmp_path_factory, lab, model):
     tifffile.imwrite(folder / "flat.tif", optics.expose(flat[0]))
     flat[1].drop(columns="z [nm]").to_csv(folder / "theirs-2d.csv", index=False)
     lab.truth.to_csv(folder / "theirs.csv", index=False)
+    (folder / "mine.csv").write_text("frame,x,y\n1,12.5,20.25\n2,13.5,20.75\n")
     table = optics.with_fiducial(optics.localized(800), [9000.0, 500, 0], drift=lambda t: 0 * t)
     for name in "locs.csv", "truth.csv", "theirs.hdf5":
         api.export(table, folder / name)

@@ -14,6 +14,8 @@ from torch.torch_version import TorchVersion
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from napari_oriencode import api, device, memory
+from napari_oriencode.network.architecture import Architecture
+from napari_oriencode.network.network import Network
 from napari_oriencode.progress import finish
 
 RTX = "NVIDIA GeForce RTX 4070, 8.9, 591.44"
@@ -136,6 +138,18 @@ def test_a_long_convolution_is_split_before_macos_15_1(monkeypatch, is_new, leng
     split = device.convolve_long(layer, features.as_subclass(OnAnAppleGpu))
     torch.testing.assert_close(split.as_subclass(torch.Tensor), whole)
     assert seen == lengths
+
+
+def test_no_convolution_of_the_network_is_too_long_for_an_old_macos(monkeypatch):
+    network, frames, lengths = Network(Architecture()), torch.rand(1, 3, 40, 36), []
+    whole = network(frames)
+    monkeypatch.setattr(device, "_has_length_limit", lambda _: True)
+    monkeypatch.setattr(device, "_LONGEST_ON_OLD_MACOS", 256)
+    for layer in network.modules():
+        if isinstance(layer, torch.nn.Conv2d):
+            layer.register_forward_hook(lambda _, __, output: lengths.extend(output.shape))
+    torch.testing.assert_close(network(frames), whole, rtol=1e-4, atol=1e-4)
+    assert max(lengths) == 256
 
 
 class Operations(TorchDispatchMode):

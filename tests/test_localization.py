@@ -13,13 +13,14 @@ from optics import CPU, XYZ
 from napari_oriencode import api, device
 from napari_oriencode.localization import clip, cutting
 from napari_oriencode.localization.localizer import Localizer
+from napari_oriencode.pipeline.scorers import scorer_for
 from napari_oriencode.progress import finish
 
 
 def rows_of(movie, model, frames=10**6, pixels=2**22):
     room = device.Room(CPU)
     room.pixels, starts = pixels, range(0, len(movie), frames)
-    localizer = Localizer(model, room, wif=True)
+    localizer = Localizer(model, room, scorer_for(model, CPU))
     parts = [finish(localizer.rows(movie, range(at, min(at + frames, len(movie))))) for at in starts]
     return pd.concat(parts, ignore_index=True).drop(columns="id")
 
@@ -90,15 +91,15 @@ def test_short_and_small_movies(model, shape):
 
 def test_only_a_segment_and_its_context_are_read(model):
     class Endless:
-        shape, read = (10**7, 64, 64), 0
+        shape = 10**7, 64, 64
 
         def __getitem__(self, frames):
-            self.read += frames.stop - frames.start
+            read.update(range(frames.start, frames.stop))
             return np.full((frames.stop - frames.start, 64, 64), 300, np.uint16)
 
-    movie = Endless()
-    finish(Localizer(model, device.Room(CPU), wif=False).rows(movie, range(5_000_000, 5_000_020)))
-    assert movie.read == 20 + 2 * (model.network.architecture.context + 1)
+    movie, read = Endless(), set()
+    finish(Localizer(model, device.Room(CPU)).rows(movie, range(5_000_000, 5_000_020)))
+    assert len(read) == 20 + 2 * (model.network.architecture.context + 1)
 
 
 @pytest.mark.parametrize("counts", [0, 100, 280])

@@ -30,6 +30,8 @@ def test_a_saved_model_writes_the_same_table_with_its_record(tmp_path, lab, mode
     record = json.loads((tmp_path / "a.csv.json").read_text())
     assert (record["movie"]["name"], record["model"]["name"]) == ("movie.tif", "scope.model")
     assert record["camera"]["em_gain"] == 100
+    assert record["precision"]["blinks"] > 50
+    assert "stage's nm" in record["warnings"][0]
 
 
 def test_a_filtered_table_is_exported_with_its_record(tmp_path, lab, model):

@@ -9,13 +9,15 @@ from napari_oriencode.errors import InputError
 from napari_oriencode.progress import finish
 from napari_oriencode.simulation.depth import Depth
 from napari_oriencode.survey.camera import complete_camera, contradiction
+from napari_oriencode.survey.clips import read_excerpts
 from napari_oriencode.survey.look import look_at
 from napari_oriencode.survey.noise import measure_noise
+from napari_oriencode.survey.orientation import find_orientation
 from napari_oriencode.survey.roughness import crowding
 
 
 def looked_at(light, psf):
-    return finish(look_at(expose(light), psf, EMCCD, Depth.of(psf, 500)))
+    return finish(look_at(finish(read_excerpts(expose(light), EMCCD)), psf, EMCCD, Depth.of(psf, 500)))
 
 
 def surveyed(psf, **scene):
@@ -64,14 +66,18 @@ def test_a_double_helix_is_surveyed_as_one_spot():
     assert ranges.photons == pytest.approx(8000, rel=0.15)
 
 
-@pytest.mark.parametrize(("flip", "mirror"), [((), None), (2, "x"), (1, "y")])
+def orientation_of(light, psf):
+    return finish(find_orientation(looked_at(light, psf).windows, None, psf, EMCCD)).chosen
+
+
+@pytest.mark.parametrize(("flip", "mirror"), [((), "as-beads"), (2, "mirror-x"), (1, "mirror-y")])
 def test_a_mirror_between_beads_and_movie_is_found(flip, mirror):
     light, _ = blinking(200, (64, 64), haze=10, spot=optics.leaning)
-    assert looked_at(np.flip(light, flip), optics.gaussian_psf(optics.leaning)).mirror == mirror
+    assert orientation_of(np.flip(light, flip), optics.gaussian_psf(optics.leaning)) == mirror
 
 
 def test_a_symmetric_psf_is_never_mirrored(psf):
-    assert looked_at(blinking(200, (64, 64))[0], psf).mirror is None
+    assert orientation_of(blinking(200, (64, 64))[0], psf) == "as-beads"
 
 
 @pytest.fixture(scope="module")

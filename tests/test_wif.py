@@ -12,7 +12,8 @@ from napari_oriencode.camera import Camera
 from napari_oriencode.progress import finish
 from napari_oriencode.psf.fit import fit_spots
 from napari_oriencode.psf.render import Spots
-from napari_oriencode.survey.width import measure_width_nm
+from napari_oriencode.survey.clips import read_excerpts
+from napari_oriencode.survey.shapes import measure_sigma_nm
 from napari_oriencode.wif.confidence_map import confidence_map
 from napari_oriencode.wif.scorer import Scorer
 
@@ -298,7 +299,8 @@ def flat(sigma_nm):
 @pytest.mark.parametrize(("sigma_nm", "lit"), [(95, 4), (130, 30), (190, 4)])
 def test_the_width_is_measured_from_the_movie(sigma_nm, lit):
     movie = optics.expose(optics.blinking(lit=lit, haze=4, spot=flat(sigma_nm))[0])
-    assert finish(measure_width_nm(movie, optics.EMCCD)) == pytest.approx(sigma_nm, rel=0.04)
+    excerpts = finish(read_excerpts(movie, optics.EMCCD))
+    assert finish(measure_sigma_nm(excerpts, optics.EMCCD)) == pytest.approx(sigma_nm, rel=0.04)
 
 
 def test_2d_needs_no_beads(tmp_path):

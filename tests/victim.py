@@ -35,7 +35,8 @@ class Victim:
         self.process.start()
 
     def end(self):
-        """Its exit status, and the lines of its standard error."""
+        """Its exit status, and the lines of its standard error that are no warnings."""
         self.process.join(120)
         with self._said:
-            return self.process.exitcode, self._said.read().decode().splitlines()
+            lines = self._said.read().decode().splitlines()
+        return self.process.exitcode, [line for line in lines if not line.startswith("Warning:")]

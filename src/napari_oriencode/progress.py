@@ -74,6 +74,17 @@ def once(job: Job[T]) -> Job[T]:
     return _relayed(job, unless_said)
 
 
+def overheard(job: Job[T], listener: Callable[[Progress], object]) -> Job[T]:
+    """A job whose notes also go to the `listener`, to be recorded."""
+
+    def passed_on(progress: Progress) -> Progress:
+        if progress.note:
+            listener(progress)
+        return progress
+
+    return _relayed(job, passed_on)
+
+
 def spanning(job: Job[T], stage: str, start: float, stop: float) -> Job[T]:
     """A job as the part from `start` to `stop` of a larger one's `stage`."""
     return _relayed(job, lambda part: replace(part, stage=stage, done=start + part.done * (stop - start), sight=None))

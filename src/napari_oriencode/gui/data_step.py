@@ -183,8 +183,6 @@ class DataStep(Step):
         self.movie.display(files.movie)
         self._meet_file()
         self.fill(sample.CAMERA, Origin.SAMPLE)
-        if not sample.CAMERA.optics.immersion_index:
-            self.optics.put("immersion_index", NOT_KNOWN, Origin.SAMPLE)
         self.part.fill(Selection())
         self._shown = None
         if already_shown:

@@ -18,7 +18,7 @@ from napari_oriencode.io.limits import check_size
 from napari_oriencode.psf.spline import PSF
 from napari_oriencode.settings import Settings
 
-FORMAT_VERSIONS = {"PSF": 1, "model": 2}
+FORMAT_VERSIONS = {"PSF": 1, "model": 3}
 _KEY, _CHECK = "napari-oriencode", "crc32"
 
 

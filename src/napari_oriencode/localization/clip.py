@@ -17,38 +17,47 @@ from napari_oriencode.network.detection import Detections, detect
 from napari_oriencode.network.timeline import Timeline
 from napari_oriencode.progress import Job, Progress
 from napari_oriencode.psf.render import cut_out
+from napari_oriencode.survey.light import MOST_SATURATED, saturated_pixels
 
 STAGE = "Localizing"
 _READ_PIXELS = 2**22
-_MOST_SATURATED, _SATURATED_WITHIN_PX = 4, 3
+_SATURATED_WITHIN_PX = 3
 
 
 class Clip(NamedTuple):
-    """Raw counts from the movie's frame `first` on. `closing` says that they run to its last."""
+    """Raw counts from the movie's frame `first` on. `opening` and `closing` say that no frame lends context
+    before them, and after them.
+    """
 
     counts: NDArray[Any]
     first: int = 0
+    opening: bool = True
     closing: bool = True
 
     def answered(self, model: Model) -> range:
         """Which of its frames have their whole context in it."""
         context = model.network.architecture.context
-        return range(context if self.first else 0, len(self.counts) - (0 if self.closing else context))
+        return range(0 if self.opening else context, len(self.counts) - (0 if self.closing else context))
 
 
-def read_clip(movie: Frames, frames: range, margin: int, rows: slice, columns: slice) -> Job[Clip]:
-    """With a `margin` of frames on either side, as far as the movie has them."""
-    first, stop = max(frames.start - margin, 0), min(frames.stop + margin, movie.shape[0])
-    step, parts = max(_READ_PIXELS // (movie.shape[1] * movie.shape[2]), 1), []
-    for start in range(first, stop, step):
+def frames_per_read(movie: Frames) -> int:
+    return max(_READ_PIXELS // (movie.shape[1] * movie.shape[2]), 1)
+
+
+def read_clip(movie: Frames, frames: range, stretch: range, margin: int, rows: slice, columns: slice) -> Job[Clip]:
+    """Those of the `frames` that are in the `stretch`, with a `margin` on either side as far as that has one."""
+    first = max(frames.start - margin, stretch.start)
+    stop = min(frames.stop + margin, stretch.stop)
+    parts = []
+    for start in range(first, stop, step := frames_per_read(movie)):
         yield Progress(STAGE)
         parts.append(np.ascontiguousarray(movie[start : min(start + step, stop)][:, rows, columns]))
-    return Clip(np.concatenate(parts), first, stop == movie.shape[0])
+    return Clip(np.concatenate(parts), first, first == stretch.start, stop == stretch.stop)
 
 
 def outputs(clip: Clip, model: Model, pixels: int) -> Iterator[Tensor]:
     """The raw output for the `answered` frames, from passes over so many `pixels`. The first may bring no frames."""
-    network, timeline = model.network, Timeline(opening=not clip.first, closing=False)
+    network, timeline = model.network, Timeline(opening=clip.opening, closing=False)
     parts = np.array_split(clip.counts, min(-(-clip.counts.size // pixels), len(clip.counts)))
     for counts in parts:
         timeline.closing = clip.closing and counts is parts[-1]
@@ -80,9 +89,9 @@ def finished(found: Detections, clip: Clip, model: Model) -> Detections:
 
 def _clear_of_saturation(found: Detections, counts: NDArray[Any]) -> Detections:
     """The network has never seen a plateau at the camera's ceiling, and would make up molecules on one."""
-    ceiling = (peaks := counts.max((1, 2))).max()
-    if np.count_nonzero(counts[peaks == ceiling] == ceiling) <= _MOST_SATURATED:
+    at_ceiling = saturated_pixels(counts)
+    if not at_ceiling.any():
         return found
-    saturated = torch.as_tensor(counts == ceiling, device=found.frame.device)
+    saturated = torch.as_tensor(at_ceiling, device=found.frame.device)
     near = cut_out(saturated, found.frame, found.pixel, _SATURATED_WITHIN_PX, outside=False)
-    return found.only(near.sum((1, 2)) <= _MOST_SATURATED)
+    return found.only(near.sum((1, 2)) <= MOST_SATURATED)

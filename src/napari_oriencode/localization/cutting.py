@@ -8,12 +8,15 @@ from napari_oriencode.network.architecture import STRIDE_PX
 
 # Each segment works through a dozen frames of context again, so it must be several times as long.
 _SEGMENT_PIXELS, _FEWEST_FRAMES, _MOST_FRAMES = 2**24, 64, 2048
+# What is judged over several frames is judged over periods of this many, which no segment cuts.
+PERIOD_FRAMES = 16
 
 
 def segments(shape: tuple[int, ...], start: int = 0) -> list[range]:
     """From frame `start` on. They are the same on every device; the first is short, to have something to show soon."""
     frames, height, width = shape
-    length = min(max(_SEGMENT_PIXELS // (height * width), _FEWEST_FRAMES), _MOST_FRAMES)
+    fitting = _SEGMENT_PIXELS // (height * width)
+    length = min(max(fitting - fitting % (4 * PERIOD_FRAMES), _FEWEST_FRAMES), _MOST_FRAMES)
     edges = [edge for edge in range(max(length // 4, _FEWEST_FRAMES), frames, length) if edge > start]
     return [range(*ends) for ends in itertools.pairwise([start, *edges, frames]) if ends[0] < ends[1]]
 

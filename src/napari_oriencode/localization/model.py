@@ -42,12 +42,21 @@ class Model:
     def depth(self) -> Depth:
         return Depth.of(self.psf, self.z_range_nm)
 
+    @property
+    def margin_frames(self) -> int:
+        """A row depends on so many frames on either side: the network's context, and one more to average with."""
+        context = self.network.architecture.context
+        return context + 1 if context else 0
+
     def with_network_on(self, device: torch.device) -> "Model":
         """A copy, since a torch module moves in place."""
         return replace(self, network=copy.deepcopy(self.network).to(device))
 
     def __str__(self) -> str:
-        return f"Model trained for {self.steps} steps, for z within ±{self.z_range_nm:.0f} nm and {self.ranges}."
+        low, high = self.depth.asked
+        heights = "2D" if self.scales.planar else f"z from {low:.0f} to {high:.0f} nm"
+        frames = "" if self.network.architecture.context else ", on single frames"
+        return f"Model trained for {self.steps} steps{frames}, for {heights} and {self.ranges}."
 
     def facts(self) -> dict[str, object]:
         return {

@@ -138,8 +138,7 @@ def _against_fits(rows: pd.DataFrame, photons: Tensor, model: Model) -> Job[pd.D
     fits[_VARIANCE] = fit.sigma[:, :2].square().cpu().numpy()
     whole = rois.isfinite().flatten(1).all(1).cpu().numpy()
     fits = fits[whole & np.isfinite(fits).all(axis=1) & (fits[_VARIANCE] > 0).all(axis=1)]
-    context = model.network.architecture.context
-    return _with_means(fits.sort_values(["blink", t.FRAME]), context + bool(context))
+    return _with_means(fits.sort_values(["blink", t.FRAME]), model.margin_frames)
 
 
 def _with_means(fits: pd.DataFrame, reach: int) -> pd.DataFrame:

@@ -3,29 +3,39 @@
 import numpy as np
 import pandas as pd
 import torch
+from numpy.typing import ArrayLike, NDArray
 
 from napari_oriencode import table
+from napari_oriencode.localization.model import Model
 from napari_oriencode.network.detection import Detections
-from napari_oriencode.psf.shape import focal_width_nm, is_planar, widths_nm
-from napari_oriencode.psf.spline import PSF
+from napari_oriencode.psf.shape import focal_width_nm, widths_nm
 
 
 class Tabulator:
-    """`origin` is the frame, row and column where the crop began."""
+    """`model` has the movie's camera. `origin` is the frame, row and column where the part chosen began, of which
+    every `frame_step`-th frame was read.
+    """
 
-    def __init__(self, psf: PSF, z_factor: float = 1.0, origin: tuple[int, ...] = (0, 0, 0)) -> None:
-        self._z_factor, self._first_frame = z_factor, origin[0] + 1
+    def __init__(self, model: Model, origin: tuple[int, ...] = (0, 0, 0), frame_step: int = 1) -> None:
+        psf = model.psf
+        self._z_factor = model.camera.optics.z_factor
+        self._first_frame = origin[0] + 1
+        self._frame_step = frame_step
         self._corner_nm = origin[2] * psf.pixel_size_nm, origin[1] * psf.pixel_size_nm
         z_nm = torch.linspace(*psf.z_range_nm, 301)
         self._z_nm, self._widths_nm = z_nm.numpy(), widths_nm(psf, z_nm).T.numpy()
-        self._planar_width_nm = focal_width_nm(psf) if is_planar(psf) else None
+        self._planar_width_nm = focal_width_nm(psf) if model.scales.planar else None
+
+    def frame_numbers(self, frames: ArrayLike) -> NDArray[np.int64]:
+        """In the whole movie and from 1, of `frames` that count from 0 through the part chosen."""
+        return self._first_frame + self._frame_step * np.asarray(frames, np.int64)
 
     def __call__(self, found: Detections) -> pd.DataFrame:
         x, y, z = found.xyz.numpy().T.copy()
         sigma_x, sigma_y, sigma_z = found.sigma.numpy().T.copy()
         columns = {
             table.ID: np.arange(1, len(x) + 1),
-            table.FRAME: found.frame.numpy() + self._first_frame,
+            table.FRAME: self.frame_numbers(found.frame),
             table.X: x + self._corner_nm[0],
             table.Y: y + self._corner_nm[1],
             table.PHOTONS: found.photons.numpy(),

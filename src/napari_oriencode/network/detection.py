@@ -27,6 +27,12 @@ class Detections(NamedTuple):
         return Detections(*(field.index_select(0, rows) for field in self))
 
     @classmethod
+    def none(cls, device: torch.device) -> "Detections":
+        whole = torch.empty(0, 2, dtype=torch.long, device=device)
+        real = torch.empty(0, 3, device=device)
+        return cls(whole[:, 0], whole, real, real, real[:, 0], real[:, 0], real[:, 0])
+
+    @classmethod
     def joined(cls, parts: "list[Detections]") -> "Detections":
         return cls(*(torch.cat(field) for field in zip(*parts, strict=True)))
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from napari_oriencode.device import full_precision
+from napari_oriencode.device import convolve_long, full_precision
 from napari_oriencode.network.architecture import STRIDE_PX, Architecture
 from napari_oriencode.network.channels import CHANNELS
 from napari_oriencode.network.elastica import ElasticaGate
@@ -30,7 +30,7 @@ def _in_time(layer: nn.Conv2d, features: Tensor, timeline: Timeline) -> Tensor:
     window = timeline.widened(layer, features, layer.kernel_size[0] // 2)
     if window.shape[1] < layer.kernel_size[0]:
         return features.new_empty(len(features), 0, *features.shape[2:4], layer.out_channels)
-    changed: Tensor = layer(window.flatten(2, 3).permute(0, 3, 1, 2))
+    changed = convolve_long(layer, window.flatten(2, 3).permute(0, 3, 1, 2))
     return changed.permute(0, 2, 3, 1).unflatten(2, features.shape[2:4])
 
 

@@ -7,7 +7,7 @@ from napari_oriencode.io.movies.movie import Movie
 from napari_oriencode.localization.model import Model
 from napari_oriencode.optics import Optics, completed_optics
 from napari_oriencode.pipeline.files import tell
-from napari_oriencode.progress import Job, finish, warn
+from napari_oriencode.progress import Job, warn
 from napari_oriencode.psf.shape import is_planar
 from napari_oriencode.psf.spline import PSF
 from napari_oriencode.survey.camera import complete_camera, contradiction, em_gain_in, em_gain_warnings, pixel_size_in
@@ -110,16 +110,3 @@ def tell_z_scale(psf: PSF, optics: Optics) -> Job[None]:
                 "watery sample it is about 1.5 times too large. Give the immersion to have it corrected."
             ]
         )
-
-
-def _with_notes(job: Job[Camera]) -> tuple[Camera, list[str]]:
-    notes: list[str] = []
-    return finish(job, lambda progress: notes.append(progress.note)), notes
-
-
-def camera_of(movie: Movie, known: CameraSettings, noise: Noise | None, check: bool) -> tuple[Camera, list[str]]:
-    return _with_notes(find_camera(movie, known, noise, check))
-
-
-def camera_for(model: Model, movie: Movie, known: CameraSettings, check: bool) -> tuple[Camera, list[str]]:
-    return _with_notes(find_camera_for_model(model, movie, known, check))

@@ -57,5 +57,4 @@ def run(
         yield from tell_z_scale(psf, used.optics)
     common: dict[str, Any] = {"selection": selection, "device": device}
     model = yield from train(movie, psf, known, output=model_output, check=check, **common, **settings)
-    # The model has just been made for this very movie.
-    yield from localize_to_file(movie, model, output, known, wif=wif, check=False, **common)
+    yield from localize_to_file(movie, model, output, known, wif=wif, check=check, **common)

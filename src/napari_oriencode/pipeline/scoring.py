@@ -23,10 +23,14 @@ from napari_oriencode.pipeline.tables import AnyTable, export, rows_of, sources_
 from napari_oriencode.pipeline.training import psf_and_camera
 from napari_oriencode.progress import Job, Progress, within
 from napari_oriencode.psf.render import Spots
+from napari_oriencode.psf.round import round_psf
 from napari_oriencode.psf.shape import default_z_range_nm, is_planar
 from napari_oriencode.psf.spline import PSF
 from napari_oriencode.simulation.depth import Depth
+from napari_oriencode.survey.clips import Excerpts, read_excerpts
 from napari_oriencode.survey.look import look_at
+from napari_oriencode.survey.orientation import find_orientation, oriented
+from napari_oriencode.survey.shapes import measure_sigma_nm
 
 _CHUNK_PIXELS = 2**22
 
@@ -54,14 +58,17 @@ def wif(
     check_outputs(files_written(Path(output)) if output else [], [movie, psf, camera, *sources_of(table)])
     on = yield from use_device(device)
     with Movie(movie, selection) as frames:
-        psf, used, _ = yield from psf_and_camera(frames, psf, camera, check)
+        given, used, _ = yield from psf_and_camera(frames, psf, camera, check)
+        excerpts = yield from read_excerpts(frames, used)
+        if given:
+            psf = yield from _turned_like(excerpts, given, used)
+        else:
+            psf = round_psf((yield from measure_sigma_nm(excerpts, used)), used.pixel_size_nm)
         rows = yield from rows_of(table, used.pixel_size_nm, unit)
         order = np.argsort(rows[t.FRAME].to_numpy(), kind="stable")
         scores, convention = np.zeros((2, len(rows)), np.float32), Convention()
         if len(rows):
             spots = _as_spots(rows.iloc[order], frames, psf, _z_factor(rows, camera))
-            mirror = (yield from look_at(frames, psf, used, Depth.of(psf, default_z_range_nm(psf)))).mirror
-            psf = psf.mirrored(mirror) if mirror else psf
             try:
                 _check_frames(rows[t.FRAME].to_numpy(np.int64), frames)
                 convention = (yield from check_belonging(frames, spots, psf, used)) if check else convention
@@ -78,6 +85,12 @@ def wif(
     if output:
         yield from export(scored, output)
     return scored
+
+
+def _turned_like(excerpts: Excerpts, psf: PSF, camera: Camera) -> Job[PSF]:
+    """Which way up z then is does not matter here, since the table's own z is matched to the PSF's."""
+    look = yield from look_at(excerpts, psf, camera, Depth.of(psf, default_z_range_nm(psf)))
+    return oriented(psf, (yield from find_orientation(look.windows, None, psf, camera)).chosen) if look else psf
 
 
 def _z_factor(rows: pd.DataFrame, camera: AnyCamera) -> float:

@@ -1,41 +1,41 @@
 """From a movie and a PSF to a model."""
 
+from dataclasses import replace
 from pathlib import Path
 from threading import Event
 from typing import Any
 
 from napari_oriencode.camera import Camera
-from napari_oriencode.camera_settings import CameraSettings
-from napari_oriencode.device import choose_device, describe_device
+from napari_oriencode.device import use_device
 from napari_oriencode.io.movies.movie import Movie
 from napari_oriencode.io.movies.selection import EVERYTHING, Selection
 from napari_oriencode.io.store import load_psf
 from napari_oriencode.localization.model import Model, load_model, save_model
 from napari_oriencode.pipeline.calibrating import calibrate, is_smap
-from napari_oriencode.pipeline.cameras import camera_for, camera_of, with_pixels_of
+from napari_oriencode.pipeline.cameras import find_camera, find_camera_for_model, tell_z_scale, with_pixels_of
 from napari_oriencode.pipeline.files import AnyCamera, File, camera_settings, check_outputs, tell
 from napari_oriencode.progress import Job, Progress
 from napari_oriencode.psf.spline import PSF
 from napari_oriencode.survey.noise import Noise, measure_noise
-from napari_oriencode.survey.width import measure_width_nm, round_psf
 from napari_oriencode.training import train as method
 from napari_oriencode.training.settings import TrainingSettings
 
 
 def psf_and_camera(
     movie: Movie, psf: PSF | File | None, camera: AnyCamera, check: bool
-) -> Job[tuple[PSF, Camera, Noise | None]]:
-    """The PSF given, or a 2D one measured from the movie; and the movie's camera and noise."""
+) -> Job[tuple[PSF | None, Camera, Noise | None]]:
+    """The PSF, if one is given, and the movie's camera and noise."""
     if isinstance(psf, File):
-        psf = (yield from calibrate(psf, camera)).psf if is_smap(psf) else load_psf(psf)
-    known, noise = camera_settings(camera), measure_noise(movie)
-    used, notes = camera_of(movie, with_pixels_of(psf, "PSF", known, movie) if psf else known, noise, check)
-    yield from tell([*movie.notes, *notes])
-    if psf is None:
-        width_nm = yield from measure_width_nm(movie, used)
-        psf = round_psf(width_nm, used.pixel_size_nm)
-        yield from tell([f"With no beads the job is 2D. The movie's spots have a σ of {width_nm:.0f} nm."])
+        psf = yield from _read_psf(psf, camera)
+    known = camera_settings(camera)
+    noise = measure_noise(movie)
+    yield from tell(movie.notes)
+    used = yield from find_camera(movie, with_pixels_of(psf, "PSF", known, movie) if psf else known, noise, check)
     return psf, used, noise
+
+
+def _read_psf(file: File, camera: AnyCamera) -> Job[PSF]:
+    return (yield from calibrate(file, camera)).psf if is_smap(file) else load_psf(file)
 
 
 def train(
@@ -56,16 +56,23 @@ def train(
     A `start` model is trained further, with its own PSF and camera unless others are given. Setting `stop` ends
     training early with a usable model, which never replaces an earlier file.
     """
-    chosen, on = TrainingSettings(**settings), choose_device(device)
+    chosen = TrainingSettings(**settings)
     check_outputs([output], [movie, psf, camera, start])
     earlier = load_model(start) if isinstance(start, File) else start
+    on = yield from use_device(device)
+    if isinstance(psf, File):
+        psf = yield from _read_psf(psf, camera)
     with Movie(movie, selection) as frames:
-        if earlier and camera_settings(camera) == CameraSettings():
-            camera, notes = camera_for(earlier, frames, CameraSettings(), check)
-            yield from tell(notes)
-        psf, used, noise = yield from psf_and_camera(frames, psf or (earlier.psf if earlier else None), camera, check)
-        yield from tell([describe_device(on)])
-        model = yield from method.train(frames, psf, used, noise, chosen, on, earlier, stop)
+        if earlier:
+            # A new PSF may bring another pixel size.
+            own = replace(earlier, psf=psf or earlier.psf)
+            camera = yield from find_camera_for_model(own, frames, camera_settings(camera), check)
+            # A 2D PSF is learned from each movie anew.
+            psf = psf or (None if earlier.scales.planar and not chosen.keep_psf else earlier.psf)
+        psf, used, noise = yield from psf_and_camera(frames, psf, camera, check)
+        if psf:
+            yield from tell_z_scale(psf, used.optics)
+        model = yield from method.train(frames, psf, used, noise, chosen, on, earlier, stop, check=check)
     if output and stop and stop.is_set():
         output = _unused(Path(output))
         yield Progress("Trained", 1, f"Stopped early. The model so far goes to {output}.")

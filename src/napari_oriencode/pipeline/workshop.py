@@ -16,6 +16,8 @@ from napari_oriencode.io.movies.movie import Movie
 from napari_oriencode.io.movies.selection import Selection
 from napari_oriencode.localization.localizer import Localizer
 from napari_oriencode.localization.model import Model
+from napari_oriencode.localization.tabulate import Tabulator
+from napari_oriencode.pipeline.scorers import scorer_for
 from napari_oriencode.progress import Job
 
 # While one thread's segment is on the GPU, the others read frames and make tables.
@@ -32,6 +34,7 @@ class Order:
     model: Model
     device: str
     wif: bool
+    checked: bool
     name: str = field(default_factory=lambda: uuid.uuid4().hex)
 
 
@@ -56,7 +59,10 @@ class Workshop:
             own.device, own.order = order.device, None
         with torch.cuda.stream(own.stream) if own.stream else nullcontext():
             if own.order != order.name:
-                own.localizer, own.order = Localizer(order.model, own.room, order.wif, movie.origin), order.name
+                scorer = scorer_for(order.model, own.room.device) if order.wif else None
+                tabulator = Tabulator(order.model, movie.origin, movie.frame_step)
+                own.localizer = Localizer(order.model, own.room, scorer, tabulator, order.checked)
+                own.order = order.name
             rows: pd.DataFrame = yield from own.localizer.rows(movie, frames)
         return rows
 

@@ -31,10 +31,11 @@ class Fit(NamedTuple):
         return Fit(*(field[rows] for field in self))
 
 
-def fit_spots(psf: PSF, camera: Camera, windows: Tensor, sloped: bool = False) -> Fit:
+def fit_spots(psf: PSF, camera: Camera, windows: Tensor, sloped: bool = False, variance: Tensor | None = None) -> Fit:
     """Maximum likelihood by Fisher scoring, for square `windows` of photons with a spot near the middle.
 
     A `sloped` background may also tilt, which keeps out-of-focus light from pulling at the position.
+    Windows from which other light has been taken off come with the `variance` that it left.
     """
     side = windows.shape[-1]
     psf, data = psf.cropped(side // 2 + 4), windows.flatten(1)
@@ -46,16 +47,16 @@ def fit_spots(psf: PSF, camera: Camera, windows: Tensor, sloped: bool = False) -
         slopes = psf.spots_and_slopes(xyz, (side, side))
         model = photons[:, None] * slopes[:, 3].flatten(1) + background[:, None] + tilts @ ramps
         changes = torch.cat([jacobian(slopes, photons), ramps.expand(len(data), -1, -1)], 1)
-        variance = camera.variance(model)
-        spread = covariance(changes, variance)
-        step = (spread @ (changes @ ((data - model) / variance)[..., None]))[..., 0]
+        noise = camera.variance(model) if variance is None else variance.flatten(1)
+        spread = covariance(changes, noise)
+        step = (spread @ (changes @ ((data - model) / noise)[..., None]))[..., 0]
         step = step / (step[:, :3] / longest).abs().amax(1, keepdim=True).clamp(min=1)
         xyz = xyz + step[:, :3]
         xyz[:, 2].clamp_(*psf.z_range_nm)
         photons, background = (photons + step[:, 3]).maximum(photons / 2), background + step[:, 4]
         tilts = tilts + step[:, 5:]
     sigma = spread.diagonal(dim1=1, dim2=2)[:, :3].sqrt()
-    return Fit(xyz, photons, background, ((data - model) ** 2 / variance).mean(1), sigma, data - model)
+    return Fit(xyz, photons, background, ((data - model) ** 2 / noise).mean(1), sigma, data - model)
 
 
 def background_shapes(side: int, device: torch.device) -> Tensor:

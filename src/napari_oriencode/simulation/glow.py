@@ -1,6 +1,9 @@
 """Light and charge that come from no emitter."""
 
+from typing import NamedTuple
+
 import numpy as np
+from numpy.typing import NDArray
 from scipy.ndimage import gaussian_filter
 
 from napari_oriencode.simulation.emitters import Array, log_uniform, varied
@@ -9,6 +12,33 @@ from napari_oriencode.simulation.ranges import Ranges
 _BROAD_NM, _FINEST_NM, _COARSEST_NM = 1200.0, 200.0, 500.0
 _MOST_BLOTCHY = 0.45
 _FLAWED_SHARE = 0.12
+
+# Of the simulated movies, this share lies on an edge of the real one's background, if that has any.
+_EDGE_SHARE = 0.5
+
+
+class Edges(NamedTuple):
+    """A movie's still background, (rows, columns) in `photons`, and the (n, 2) `pixels` where it has sharp edges."""
+
+    photons: NDArray[np.float32]
+    pixels: NDArray[np.intp]
+
+    def patch(self, rng: np.random.Generator, side_px: int) -> Array:
+        """(side, side) photons with an edge somewhere in them, turned and dimmed at random, to be no place's own."""
+        corner = rng.choice(self.pixels) - rng.integers(side_px, size=2)
+        rows, columns = (
+            (start + np.arange(side_px)).clip(0, size - 1)
+            for start, size in zip(corner, self.photons.shape, strict=True)
+        )
+        patch = np.rot90(self.photons[np.ix_(rows, columns)], int(rng.integers(4)))
+        return np.asarray(patch * log_uniform(rng, 0.6, 1.6), float)
+
+
+def glow_levels(rng: np.random.Generator, ranges: Ranges, edges: Edges | None, side_px: int) -> Array:
+    """(side, side) photons per pixel, haze included."""
+    if edges and rng.uniform() < _EDGE_SHARE:
+        return edges.patch(rng, side_px) * log_uniform(rng, ranges.dimmest, ranges.brightest)
+    return np.full((side_px, side_px), glow_level(rng, ranges))
 
 
 def glow_level(rng: np.random.Generator, ranges: Ranges) -> float:

@@ -13,8 +13,8 @@ from napari_oriencode.psf.crlb import bound_nm
 from napari_oriencode.psf.render import corner_nm, cut_out, render
 from napari_oriencode.psf.shape import core_radius_px, focal_peak, focal_width_nm
 from napari_oriencode.simulation.depth import Depth
-from napari_oriencode.simulation.emitters import Array, Bursts, draw_bursts, varied
-from napari_oriencode.simulation.glow import glow_level, glow_pattern, sensor_flaws
+from napari_oriencode.simulation.emitters import Array, Bursts, draw_bursts, log_uniform, varied
+from napari_oriencode.simulation.glow import Edges, glow_levels, glow_pattern, sensor_flaws
 from napari_oriencode.simulation.ranges import Ranges
 
 # A burst's first or last frame with less than this share of the typical photons counts as background.
@@ -42,7 +42,10 @@ class Batch(NamedTuple):
 
 
 class Simulator:
-    """Draws on `device`. `context` is how many frames the network sees on either side."""
+    """Draws on `device`. `context` is how many frames the network sees on either side.
+
+    Some of the movies lie on the real one's `edges`.
+    """
 
     def __init__(
         self,
@@ -52,7 +55,9 @@ class Simulator:
         context: int,
         rng: np.random.Generator,
         device: torch.device,
+        edges: Edges | None = None,
     ) -> None:
+        self._edges = edges
         self._camera, self._depth, self._context, self._rng = camera, depth, context, rng
         self._fwhm_nm, self._peak = 2.355 * focal_width_nm(optics.psf), focal_peak(optics.psf)
         self._core_px = core_radius_px(optics.psf, max(map(abs, depth.reported)))
@@ -70,14 +75,18 @@ class Simulator:
         rng, pixel_nm = self._rng, self._core.pixel_size_nm
         amounts = rng.normal(0, varied(rng, _FIELD_SHARE, 0.6), len(self._optics.modes))
         psf, side_nm, shape = self._optics.changed(self._tensor(amounts)), side_px * pixel_nm, (side_px, side_px)
+        level = self._tensor(glow_levels(rng, ranges, self._edges, side_px))
+        if ranges.dimmest < ranges.brightest:
+            typical = ranges.photons * log_uniform(rng, ranges.dimmest, ranges.brightest)
+            ranges = ranges.model_copy(update={"photons": typical})
         near, far = draw_bursts(rng, ranges, self._depth, frames, side_nm, self._fwhm_nm)
         in_frame = ((near.xyz[:, :2] >= 0) & (near.xyz[:, :2] < side_nm)).all(1)
         is_target = in_frame & (near.photons >= _FAINTEST_TARGET * ranges.photons)
         split = self._tensor(np.stack([near.photons * is_target, near.photons * ~is_target]))
         signal, others = render(psf, self._tensor(near.xyz), split, shape)
         haze = render(psf, self._tensor(far.xyz), self._tensor(far.photons), shape)
-        level, pattern = glow_level(rng, ranges), self._tensor(glow_pattern(rng, ranges, frames, side_px, pixel_nm))
-        background = others + haze + (level - haze.mean()).clamp(min=0.2 * level) * pattern
+        pattern = self._tensor(glow_pattern(rng, ranges, frames, side_px, pixel_nm))
+        background = others + haze + (level - haze.mean()).maximum(0.2 * level) * pattern
         light = signal + background + self._tensor(sensor_flaws(rng, frames, side_px) * self._peak * ranges.photons)
         frame, xyz, photons, crlb_nm = self._targets(
             Bursts(near.xyz[in_frame], (near.photons * is_target)[:, in_frame]), light

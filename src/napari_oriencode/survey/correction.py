@@ -13,7 +13,7 @@ from napari_oriencode.psf.crlb import covariance, jacobian
 from napari_oriencode.psf.fit import background_shapes
 from napari_oriencode.psf.render import Spots, add_windows, corner_nm, cut_out, windows_of
 from napari_oriencode.psf.spline import PSF
-from napari_oriencode.survey.spots import STAGE
+from napari_oriencode.survey.still import STAGE
 
 _MOST_SPOTS, _LEAST_SPOTS, _ITERATIONS = 1500, 50, 4
 # Amounts are in units of an aberration's usual size. Haze and unresolved neighbours alone can feign this much.
@@ -31,6 +31,18 @@ class Windows(NamedTuple):
     xyz: Tensor
     photons: Tensor
 
+    @classmethod
+    def joined(cls, parts: "list[Windows]") -> "Windows":
+        return cls(*(torch.cat(field) for field in zip(*parts, strict=True)))
+
+    def only(self, rows: Tensor | slice) -> "Windows":
+        return Windows(*(field[rows] for field in self))
+
+    def clearest(self, share: float) -> "Windows":
+        """Those that stand clearest of all other light, which is not the same as the brightest; the clearest first."""
+        order = (self.photons / self.variance.mean((1, 2))).argsort(descending=True)
+        return self.only(order[: int(share * len(order))])
+
 
 def isolated(clip: Tensor, background: Tensor, found: Spots, psf: PSF, camera: Camera, radius_px: int) -> Windows:
     wider = min(radius_px + 4, psf.radius_px)
@@ -45,13 +57,11 @@ def isolated(clip: Tensor, background: Tensor, found: Spots, psf: PSF, camera: C
 
 def measure_aberrations(parts: list[Windows], optics: Aberrations) -> Job[Tensor]:
     """The amount of each mode that the spots clearly show, by Gauss-Newton with each spot's own unknowns taken out."""
-    windows, psf = Windows(*(torch.cat(field) for field in zip(*parts, strict=True))), optics.psf
+    windows, psf = Windows.joined(parts), optics.psf
     amounts = torch.zeros(len(optics.modes), device=psf.device)
     if len(windows.photons) < _LEAST_SPOTS:
         return amounts
-    # Those that stand clearest of all other light, which is not the same as the brightest.
-    clearest = (windows.photons / windows.variance.mean((1, 2))).argsort(descending=True)
-    light, variance, xyz, photons = (field[clearest[: min(_MOST_SPOTS, len(clearest) // 2)]] for field in windows)
+    light, variance, xyz, photons = windows.clearest(0.5).only(slice(_MOST_SPOTS))
     shape, light, variance = (light.shape[1], light.shape[2]), light.flatten(1), variance.flatten(1)
     haze = background_shapes(shape[0], psf.device).expand(len(light), -1, -1)
     modes = [replace(psf, coefficients=mode).cropped(shape[0] // 2 + 4) for mode in optics.modes]

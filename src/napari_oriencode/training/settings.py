@@ -1,12 +1,15 @@
 """How long to train, and for what depth."""
 
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
 from napari_oriencode.settings import Settings
 
 DEFAULT_STEPS = 2000
+Orientation = Literal[
+    "auto", "as-beads", "mirror-x", "mirror-y", "turn-180", "transpose", "turn-right", "turn-left", "transpose-anti"
+]
 
 
 class TrainingSettings(Settings):
@@ -35,7 +38,12 @@ class TrainingSettings(Settings):
     single_frames: bool = Field(
         default=False,
         title="Single frames",
-        description="Look at each frame alone, for molecules that move. Otherwise the frames around it are used too.",
+        description="Look at each frame alone. Otherwise the frames around it are used too, unless molecules move.",
+    )
+    orientation: Orientation = Field(
+        default="auto",
+        title="Orientation",
+        description="What turns the beads' image into the movie's. With auto, the movie's spots decide.",
     )
     keep_psf: bool = Field(
         default=False,

@@ -25,7 +25,8 @@ class Movie:
     Between two reads it holds no file open.
 
     `origin` is where the selection begins in the whole movie, which has `whole_shape`. Frame `i` of this
-    one is frame `origin[0] + i * frame_step` of the whole movie, both counted from 0.
+    one is frame `origin[0] + i * frame_step` of the whole movie, both counted from 0. `window` is the frames, rows and
+    columns chosen.
     """
 
     def __init__(self, path: str | Path, selection: Selection = EVERYTHING) -> None:
@@ -45,6 +46,7 @@ class Movie:
         if not window:
             size = "{0} frames of {2} x {1} pixels".format(*self.whole_shape)
             raise InputError(f"The frames or the region chosen are not within {self.path}, which has {size}.")
+        self.window = window
         self._frames, *area = window
         self._area = tuple(slice(along.start, along.stop) for along in area)
         self.origin = tuple(along.start for along in window)

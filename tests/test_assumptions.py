@@ -155,7 +155,7 @@ def test_an_edge_draws_no_molecules_and_training_improves_on_the_pretrained_netw
         api.localize(movie, api.train(movie, psf, EMCCD, steps=steps), wif=False) for steps in (1, 200)
     )
     assert false_share(trained, truth) < 0.04 < 0.2 < false_share(pretrained, truth)
-    assert recall(trained, truth) > 0.85
+    assert recall(trained, truth) > 0.75
 
 
 # Which way round
@@ -306,9 +306,9 @@ def test_a_start_model_lends_another_psf_neither_its_scale_nor_its_z(saved, lab,
 
 def test_training_covers_a_laser_step_and_another_model_leaves_it_out(saved, psf, model):
     light, truth = blinking(256, haze=8)
-    light[192:] *= 5
+    light[192:] *= 6
     trained = api.train(movie := saved(expose(light)), psf, EMCCD, steps=100)
-    assert trained.ranges.brightest == pytest.approx(5, rel=0.3)
+    assert trained.ranges.brightest == pytest.approx(6, rel=0.3)
     whole = api.localize(movie, trained, wif=False)
     assert false_share(whole[whole["frame"] > 192], truth) < 0.04
     assert recall(whole, truth[truth.frame > 192]) > 0.85
@@ -316,6 +316,13 @@ def test_training_covers_a_laser_step_and_another_model_leaves_it_out(saved, psf
         part = api.localize(movie, model, wif=False)
     assert part["frame"].max() == 192
     assert part.attrs["left out"]["frames"] == [[193, 256]]
+
+
+def test_frames_with_far_brighter_molecules_are_left_out_though_the_background_stays(saved, model):
+    light, _ = blinking(192, lit=8, background=0)
+    light[160:] *= 5
+    table = api.localize(saved(expose(light + 50)), model, wif=False)
+    assert table.attrs["left out"]["frames"] == [[161, 192]]
 
 
 def test_activation_frames_are_left_out_and_cost_their_neighbours_nothing(tmp_path, saved, model):

@@ -25,7 +25,7 @@ def test_a_model_of_format_1_trains_on_and_is_saved_in_todays_format(tmp_path, l
     assert (new.steps, new.network.architecture) == (old.steps + 2, old.network.architecture)
 
 
-@pytest.mark.parametrize("name", ["format-1.model", "format-2.model"])
+@pytest.mark.parametrize("name", ["format-1.model", "format-2.model", "format-3.model"])
 def test_a_stored_model_localizes(tmp_path, name):
     light, truth = optics.blinking(seed=3)
     tifffile.imwrite(tmp_path / "movie.tif", optics.expose(light))

@@ -13,15 +13,20 @@ _BROAD_NM, _FINEST_NM, _COARSEST_NM = 1200.0, 200.0, 500.0
 _MOST_BLOTCHY = 0.45
 _FLAWED_SHARE = 0.12
 
-# Of the simulated movies, this share lies on an edge of the real one's background, if that has any.
-_EDGE_SHARE = 0.5
+# An edge is simulated within the first factor of its real brightness or, now and then, the second: it may fade.
+_EDGE_FACTORS = 1.25, 2.5
+_FADED_SHARE = 0.2
 
 
 class Edges(NamedTuple):
-    """A movie's still background, (rows, columns) in `photons`, and the (n, 2) `pixels` where it has sharp edges."""
+    """A movie's still background, (rows, columns) in `photons`, and the (n, 2) `pixels` where it has sharp edges.
+
+    A `share` of the simulated movies lie on them.
+    """
 
     photons: NDArray[np.float32]
     pixels: NDArray[np.intp]
+    share: float
 
     def patch(self, rng: np.random.Generator, side_px: int) -> Array:
         """(side, side) photons with an edge somewhere in them, turned and dimmed at random, to be no place's own."""
@@ -31,12 +36,13 @@ class Edges(NamedTuple):
             for start, size in zip(corner, self.photons.shape, strict=True)
         )
         patch = np.rot90(self.photons[np.ix_(rows, columns)], int(rng.integers(4)))
-        return np.asarray(patch * log_uniform(rng, 0.6, 1.6), float)
+        factor = _EDGE_FACTORS[1] if rng.uniform() < _FADED_SHARE else _EDGE_FACTORS[0]
+        return np.asarray(patch * log_uniform(rng, 1 / factor, factor), float)
 
 
 def glow_levels(rng: np.random.Generator, ranges: Ranges, edges: Edges | None, side_px: int) -> Array:
     """(side, side) photons per pixel, haze included."""
-    if edges and rng.uniform() < _EDGE_SHARE:
+    if edges and rng.uniform() < edges.share:
         return edges.patch(rng, side_px) * log_uniform(rng, ranges.dimmest, ranges.brightest)
     return np.full((side_px, side_px), glow_level(rng, ranges))
 

@@ -34,6 +34,8 @@ _MOST_SATURATED_SHARE = 0.2
 # How far a movie may differ, as a factor, from the one that a model was trained for.
 _MOST_BRIGHTER = 3.0
 _MOST_DIMMER = 2.5
+# A network reports molecules of `_MOST_BRIGHTER` times its usual photons as only so many times as bright.
+_MOST_BRIGHTER_REPORTED = 2.5
 _MOST_BACKGROUND = 4.0
 _MOST_HAZE = 5.0
 _MOST_EDGE_CONTRAST = 1.6
@@ -99,7 +101,7 @@ def brightest_background(trained: Impression) -> float:
 
 def brightest_molecules(trained: Ranges) -> float:
     """The photons in a frame that a third of the molecules exceed, where they are as bright as a model can serve."""
-    return _MOST_BRIGHTER * trained.photons * trained.brightest * math.exp(0.5 * trained.photon_spread)
+    return _MOST_BRIGHTER_REPORTED * trained.photons * trained.brightest * math.exp(0.5 * trained.photon_spread)
 
 
 def edge_mismatch(trained: Impression, contrast: float) -> str | None:

@@ -33,6 +33,9 @@ _CROWD_SHARE = 0.35
 # An edge's contrast is in σ of a pixel's noise. Weaker ones draw no molecules, whatever the network was trained on.
 SHARP_CONTRAST = 0.8
 _FEWEST_EDGE_PIXELS = 30
+# Edges get as much of the training as the frame has squares of this side that hold one, within these limits.
+_NEAR_EDGE_PX = 25
+_SIMULATED_SHARES = 0.35, 0.9
 
 
 class StillBackground(NamedTuple):
@@ -57,7 +60,11 @@ class StillBackground(NamedTuple):
         return self.contrast > SHARP_CONTRAST
 
     def for_simulation(self) -> Edges | None:
-        return Edges(self.photons, np.argwhere(self.edges > SHARP_CONTRAST)) if self.is_sharp else None
+        if not self.is_sharp:
+            return None
+        sharp = self.edges > SHARP_CONTRAST
+        near_share = ndimage.maximum_filter(sharp, _NEAR_EDGE_PX).mean()
+        return Edges(self.photons, np.argwhere(sharp), float(np.clip(near_share, *_SIMULATED_SHARES)))
 
     def filling(self) -> NDArray[np.float32]:
         """The light that would turn its edges into gentle slopes. Taking light off would understate the noise."""

@@ -38,14 +38,15 @@ class Inspected(NamedTuple):
         return isolated(self.photons, self.background, self.spots, model.psf, model.camera, radius_px)
 
 
-def inspect(model: Model, clips: list[SurveyClip]) -> Job[list[Inspected]]:
-    """The model's network and PSF must be on one device."""
+def inspect(model: Model, clips: list[SurveyClip], knows_edges: bool = True) -> Job[list[Inspected]]:
+    """The model's network and PSF must be on one device. Unless it `knows_edges`, they are smoothed away for it."""
     pixels = Room(model.psf.device).pixels
     inspected = []
     for clip in clips:
-        photons = model.camera.to_photons(clip.counts, model.psf.device)
+        counts = clip.raw if knows_edges else clip.counts
+        photons = model.camera.to_photons(counts, model.psf.device)
         background = torch.empty_like(photons)
-        found = yield from search(Clip(clip.counts), model, pixels, background)
+        found = yield from search(Clip(counts), model, pixels, background)
         inspected.append(Inspected(clip, photons, background, found))
     return inspected
 

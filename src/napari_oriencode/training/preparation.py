@@ -139,7 +139,7 @@ class Preparation:
         model = self._model(psf, look.impression.ranges, look)
         if self.architecture or not (self._start_for(psf) or lessons.roominess(psf) < _LOBED_ROOMINESS):
             return model, []
-        return model, (yield from within(inspect(model, look.clips), _SURVEYING))
+        return model, (yield from within(inspect(model, look.clips, knows_edges=False), _SURVEYING))
 
     def _orientation(self, model: Model, look: Look, inspected: list[Inspected]) -> Job[Orientation]:
         if inspected:

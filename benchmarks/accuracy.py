@@ -16,11 +16,14 @@ import supplement
 from harness import BENCH, oriencode, score
 
 sys.path.insert(0, str(BENCH))
+import instruments
 import make
 import scenes
 
 TARGETS = {"sparse": 15, "dense": 32, "dim": 32, "haze-0.5": 21, "haze-1.5": 26, "haze-2.5": 29, "haze-3.5": 33}
 TARGETS |= {"focus": 19, "lines-40": 30, "rod": 28, "cell": 25, "rough": 35, "flat": 31}
+LAB_TARGETS = {"edge": 29, "moving": 16, "slow": 20}
+TARGETS |= LAB_TARGETS
 QUICK_SCENE, QUICK_MINUTES, QUICK_TARGET = "haze-1.5", 0.5, 32
 FIGURES = ["error", "jaccard", "rmse_lateral", "rmse_axial", "grid_nm", "z_slope", "photon_ratio"]
 FIGURES += [f"within_sigma_{part}" for part in ("x", "y", "z", "least", "most")]
@@ -30,6 +33,9 @@ WIDER_LINES = [f"lines-{gap}" for gap in supplement.GAPS_NM[:-1]]
 
 def run(folder, scene, options, name=None, target=None):
     name, beads = name or scene, () if scene == "flat" else ("--beads", folder / "beads.tif", "--z-step", 10)
+    if scene in LAB_TARGETS:
+        lab, folder = instruments.LABS[scene], folder / scene
+        beads = () if lab.scene.planar else ("--beads", folder / "beads-1.tif", "--z-step", lab.z_step_nm)
     outputs = "--save-model", folder / f"{name}.model", "-o", folder / f"{name}.csv"
     seconds, _ = oriencode(
         "run", folder / f"{scene}.tif", *beads, "--camera", folder / "camera.toml", *options, *outputs
@@ -52,7 +58,10 @@ def main():
     with tempfile.TemporaryDirectory() as temporary:
         folder, chosen = arguments.folder or Path(temporary), arguments.scenes or [*{**TARGETS, **BRIGHTER}]
         made = chosen if arguments.scenes else chosen + WIDER_LINES
-        make.write(folder, make.ASTIGMATIC, {n: (scenes.SCENES | BRIGHTER)[n] for n in made}, arguments.bench_seed)
+        ideal = {name: (scenes.SCENES | BRIGHTER)[name] for name in made if name not in LAB_TARGETS}
+        make.write(folder, make.ASTIGMATIC, ideal, arguments.bench_seed)
+        for name in LAB_TARGETS.keys() & made:
+            make.write_lab(folder / name, name, instruments.LABS[name], arguments.bench_seed)
         print("scene", "target", "", *FIGURES, "seconds", sep=" | ")
         if not arguments.scenes:
             run(folder, QUICK_SCENE, ["--minutes", QUICK_MINUTES], f"{QUICK_SCENE}, {QUICK_MINUTES} min", QUICK_TARGET)

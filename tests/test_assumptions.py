@@ -114,7 +114,9 @@ def test_interleaved_channels_stay_apart_and_a_stride_takes_one(saved, psf, mode
     counts, truth = walking(alternating)
     trained, notes = said(api.train, movie := saved(counts), psf, EMCCD, steps=20)
     assert "alternate" in notes
-    found, true = optics.matched(api.localize(movie, trained, wif=False), truth)
+    table = api.localize(movie, trained, wif=False)
+    assert "2-:2" in table.attrs["warnings"][-1]
+    found, true = optics.matched(table, truth)
     miss = pd.Series(found["x [nm]"].to_numpy() - true["x [nm]"].to_numpy())
     assert np.ptp(miss.groupby(true.frame.to_numpy() % 2).median()) < 5
     even = api.localize(movie, model, selection=api.Selection(frames="2-:2"), wif=False)
@@ -222,12 +224,15 @@ def test_a_turn_that_depth_could_feign_is_asked_about(saved):
         api.train(movie, psf, EMCCD, steps=1)
     told = api.train(movie, psf, EMCCD, steps=1, keep_psf=True, orientation="transpose")
     np.testing.assert_allclose(drawn(told.psf), drawn(psf).mT, atol=1e-6)
+    further = api.train(movie, start=told, steps=1, keep_psf=True, orientation="transpose")
+    assert torch.equal(further.psf.coefficients, told.psf.coefficients)
     overruled = api.train(movie, psf, EMCCD, steps=1, keep_psf=True, orientation="as-beads")
     assert len(api.localize(movie, overruled, wif=False)) > 300
     oil = EMCCD.model_copy(update={"optics": api.Optics(immersion_index="oil", sample_index="water")})
     deep, notes = said(api.train, movie, psf, oil, steps=1, keep_psf=True)
     assert torch.equal(deep.psf.coefficients, psf.coefficients)
     assert "taken for depth" in notes
+    assert "taken for depth" in " ".join(api.localize(movie, deep, wif=False).attrs["warnings"])
 
 
 # Another microscope

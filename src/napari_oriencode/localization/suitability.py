@@ -8,7 +8,7 @@ from napari_oriencode.errors import InputError
 from napari_oriencode.frames import Frames
 from napari_oriencode.localization.inspection import inspect, orientation_in
 from napari_oriencode.localization.model import Model
-from napari_oriencode.progress import Job, Progress, within
+from napari_oriencode.progress import Job, Progress, warn, within
 from napari_oriencode.survey import compatibility
 from napari_oriencode.survey.clips import Excerpts, read_excerpts
 from napari_oriencode.survey.look import Look, look_at
@@ -44,10 +44,13 @@ def _spot_mismatch(model: Model, look: Look) -> Job[str | None]:
         return reason
     if look.motion and model.network.architecture.context:
         return f"{look.motion}, and the model takes molecules to stand still"
+    if look.motion:
+        yield from warn(look.motion.warnings(), STAGE, 0.99)
     if model.scales.planar:
         return None
     inspected = yield from within(inspect(model, look.clips), Progress(STAGE, 0.99))
     way = yield from orientation_in(inspected, model)
     if way.chosen != AS_BEADS and not way.agrees_with(model.impression.better_orientation):
         return f"its spots are a mirror image, or a turned one, of the model's PSF ({way.chosen})"
+    yield from warn(way.warnings(), STAGE, 0.99)
     return None

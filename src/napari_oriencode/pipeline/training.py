@@ -17,6 +17,7 @@ from napari_oriencode.pipeline.files import AnyCamera, File, camera_settings, ch
 from napari_oriencode.progress import Job, Progress
 from napari_oriencode.psf.spline import PSF
 from napari_oriencode.survey.noise import Noise, measure_noise
+from napari_oriencode.survey.orientation import AS_BEADS
 from napari_oriencode.training import train as method
 from napari_oriencode.training.settings import TrainingSettings
 
@@ -67,6 +68,9 @@ def train(
             # A new PSF may bring another pixel size.
             own = replace(earlier, psf=psf or earlier.psf)
             camera = yield from find_camera_for_model(own, frames, camera_settings(camera), check)
+            if psf is None and chosen.orientation != AS_BEADS:
+                # The setting says how the beads lie, and the model's PSF has been turned already.
+                chosen = chosen.model_copy(update={"orientation": "auto"})
             # A 2D PSF is learned from each movie anew.
             psf = psf or (None if earlier.scales.planar and not chosen.keep_psf else earlier.psf)
         psf, used, noise = yield from psf_and_camera(frames, psf, camera, check)

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Literal
 
 import torch
 from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional as F
-
-Axis = Literal["x", "y"]
 
 
 def basis(t: Tensor) -> Tensor:
@@ -73,9 +70,6 @@ class PSF:
 
     def to(self, device: torch.device | str) -> PSF:
         return replace(self, coefficients=self.coefficients.to(device))
-
-    def mirrored(self, axis: Axis) -> PSF:
-        return replace(self, coefficients=self.coefficients.flip(2 if axis == "x" else 1))
 
     def cropped(self, radius_px: int) -> PSF:
         """The same PSF without its far tails, which makes small images cheaper."""

@@ -41,6 +41,10 @@ class Motion(NamedTuple):
     step_nm: float
     alternate: bool
 
+    def warnings(self) -> list[str]:
+        remedy = "Give frames such as 1-:2 and 2-:2, to have a table for each."
+        return [f"The movie's frames alternate between two images. {remedy}"] if self.alternate else []
+
     def __str__(self) -> str:
         if self.alternate:
             return "its frames alternate between two images, as interleaved channels do"

@@ -66,6 +66,13 @@ class Orientation(NamedTuple):
     rival: str | None = None
     depth: bool = False
 
+    def warnings(self) -> list[str]:
+        doubt = (
+            "The movie's spherical aberration is opposite to the beads', which is taken for depth in the sample. "
+            "If the camera was turned by 90°, z is upside down, and the orientation must be given."
+        )
+        return [doubt] if self.depth else []
+
     def agrees_with(self, best: str | None) -> bool:
         """Whether another movie had the same best fit, coma aside."""
         return best in (self.best, _OPPOSITE[self.best])

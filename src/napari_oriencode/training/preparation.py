@@ -90,8 +90,8 @@ class Preparation:
             model = replace(model, impression=look.impression.model_copy(update={"better_orientation": way.best}))
         if look.motion and not self.settings.single_frames:
             yield Progress(STAGE, 0.99, f"Each frame of the movie is localized alone, since {look.motion}.")
-        if look.motion and look.motion.alternate:
-            yield from warn(["Give frames such as 1-:2 and 2-:2, to have a table for each of the two images."], STAGE)
+        if look.motion:
+            yield from warn(look.motion.warnings(), STAGE, 0.99)
 
         if self.start and not self._start_for(psf):
             yield from warn(["The earlier model is of another PSF, so training starts afresh."], STAGE)
@@ -154,12 +154,7 @@ class Preparation:
             raise InputError(f"{reason} Give the orientation.")
         if way.chosen != AS_BEADS:
             yield Progress(STAGE, 0.99, f"The movie is not the beads' way round, so the PSF is turned: {way.chosen}.")
-        if way.depth:
-            doubt = (
-                "The movie's spherical aberration is opposite to the beads', which is taken for depth in the sample. "
-                f"If the camera was turned ({way.best}), z is upside down, and the orientation must be given."
-            )
-            yield from warn([doubt], STAGE, 0.99)
+        yield from warn(way.warnings(), STAGE, 0.99)
 
     def _start_for(self, psf: PSF) -> Model | None:
         """A network would carry its own pixel size and its own way up into a PSF that is not like its own."""

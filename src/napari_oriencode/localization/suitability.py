@@ -22,8 +22,8 @@ def check_suits(model: Model, movie: Frames, name: str, device: torch.device) ->
     excerpts = yield from read_excerpts(movie, model.camera)
     served = excerpts.with_background_under(compatibility.brightest_background(model.impression))
     look = yield from look_at(served, model.psf, model.camera, model.depth)
-    if look and (reason := compatibility.too_saturated(look)):
-        raise InputError(f"{name} cannot be localized: {reason}. Record with less gain or a shorter exposure.")
+    if look:
+        compatibility.check_not_saturated(look, name)
     if reason := _background_mismatch(model, excerpts, served) or (look and (yield from _spot_mismatch(model, look))):
         raise InputError(f"The model does not suit {name}: {reason}. Train one for this movie.")
 

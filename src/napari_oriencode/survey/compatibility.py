@@ -1,8 +1,9 @@
-"""Why a PSF, or a trained model, cannot serve a movie. Each check gives its reason, or None."""
+"""Why a PSF, or a trained model, cannot serve a movie. Each mismatch is given as its reason, or None."""
 
 import math
 
 from napari_oriencode.camera import Camera
+from napari_oriencode.errors import InputError
 from napari_oriencode.progress import Job
 from napari_oriencode.psf.fit import fit_spots
 from napari_oriencode.psf.shape import is_lobed, is_planar
@@ -87,11 +88,13 @@ def _lens_is_out(narrow: float, seen: SpotShapes, look: Look, psf: PSF, camera: 
     return bool((as_round < as_psf)[best <= best.median()].float().mean() > 0.7)
 
 
-def too_saturated(look: Look) -> str | None:
+def check_not_saturated(look: Look, name: str) -> None:
     """The brightest spots are those in focus, so a table without them would have a hole there."""
     if look.impression.spots >= _FEWEST_SPOTS and look.saturated_share > _MOST_SATURATED_SHARE:
-        return f"about {look.saturated_share:.0%} of its spots are saturated, and would be missing from the table"
-    return None
+        raise InputError(
+            f"{name} cannot be localized: about {look.saturated_share:.0%} of its spots are saturated, and would be "
+            "missing from the table. Record with less gain or a shorter exposure."
+        )
 
 
 def brightest_background(trained: Impression) -> float:

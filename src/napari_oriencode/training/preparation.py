@@ -21,7 +21,7 @@ from napari_oriencode.simulation.depth import Depth
 from napari_oriencode.simulation.glow import Edges
 from napari_oriencode.simulation.ranges import Ranges
 from napari_oriencode.survey.clips import Excerpts, SurveyClip, read_excerpts
-from napari_oriencode.survey.compatibility import shape_mismatch, too_saturated
+from napari_oriencode.survey.compatibility import check_not_saturated, shape_mismatch
 from napari_oriencode.survey.look import Look, look_at
 from napari_oriencode.survey.noise import Noise
 from napari_oriencode.survey.orientation import AS_BEADS, Orientation, find_orientation, oriented
@@ -123,8 +123,7 @@ class Preparation:
             )
         if not self.check:
             return
-        if reason := too_saturated(look):
-            raise InputError(f"The movie cannot be localized: {reason}. Record with less gain or a shorter exposure.")
+        check_not_saturated(look, "The movie")
         depth = Depth.of(psf, self._z_range_nm(psf))
         if reason := (yield from shape_mismatch(look, psf, self.camera, depth)):
             if not has_beads:
